@@ -1,0 +1,1 @@
+"""adpick: a streaming ad selector."""

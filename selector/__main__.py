@@ -1,0 +1,3 @@
+from selector.cli.main import main
+
+main(prog_name="adpick")

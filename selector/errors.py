@@ -1,0 +1,41 @@
+"""The errors that users see. Each has a code for programs and a message that names the cause."""
+
+
+class AdpickError(Exception):
+    """The command line prints the message alone; the server answers with `status`."""
+
+    status = 400
+    code = "invalid"
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code or self.code
+
+
+class NotFound(AdpickError):
+    status = 404
+    code = "not_found"
+
+
+class Conflict(AdpickError):
+    """The request is well formed, but the experiment's state does not allow it."""
+
+    status = 409
+    code = "conflict"
+
+
+class StaleRevision(AdpickError):
+    status = 412
+    code = "stale_revision"
+
+
+class TooLarge(AdpickError):
+    status = 413
+    code = "too_large"
+
+
+class Unavailable(AdpickError):
+    """Kafka, Redis or the server cannot do it now. Trying again later may work."""
+
+    status = 503
+    code = "unavailable"

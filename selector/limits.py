@@ -1,0 +1,10 @@
+"""Stated limits on input. Each is set above real use; docs/reference.md lists them."""
+
+MAX_NAME_LENGTH = 200
+MAX_ID_LENGTH = 1024
+MAX_EVENT_BYTES = 256 * 1024
+MAX_DEFINITION_BYTES = 900_000  # A whole experiment is one Kafka record.
+MAX_ARMS = 4000  # Retired ones included.
+MAX_REPLICATES = 1000
+MAX_CLICK_WINDOW_S = 30 * 86_400
+MAX_VALUE = 10_000_000

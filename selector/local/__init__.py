@@ -1,0 +1,1 @@
+"""Starts Kafka, Redis and adpick itself on this machine."""

@@ -1,0 +1,1 @@
+"""Choosing an arm: the code that the server and the SDK share."""

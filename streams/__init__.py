@@ -1,0 +1,1 @@
+"""The Kafka side of adpick: events in, statistics and verdicts out."""
