@@ -1,0 +1,30 @@
+"""How an experiment changes. Each function is pure; one with no effect returns an equal value."""
+
+from selector.changes.controls import (
+    archive,
+    disable,
+    enable,
+    exclude,
+    include,
+    pause,
+    pin,
+    resume,
+    stop,
+    unpin,
+)
+from selector.changes.definition import apply_spec, replaced_models
+
+__all__ = [
+    "apply_spec",
+    "archive",
+    "disable",
+    "enable",
+    "exclude",
+    "include",
+    "pause",
+    "pin",
+    "replaced_models",
+    "resume",
+    "stop",
+    "unpin",
+]
