@@ -14,3 +14,7 @@ MAX_BODY_BYTES = 4 * 1024 * 1024
 MAX_BATCH = 10_000  # Requests in a batch select, or events in one POST.
 MAX_NESTING = 32
 MAX_EXCLUSIONS = 100
+MAX_CANDIDATES = 10_000
+MAX_SLOTS = 100
+MAX_ECHO_BYTES = 64 * 1024  # A request's context as JSON, times the ads that repeat it.
+MAX_CACHED_ODDS = 200_000  # Probabilities that a process keeps for eligible lists and contexts.
