@@ -1,0 +1,49 @@
+"""A select request and its reply. Decoding or converting a request checks it."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from selector.bandit.ranking import Candidate
+from selector.experiment import Name
+from selector.limits import MAX_ARMS, MAX_CANDIDATES, MAX_ID_LENGTH, MAX_SLOTS
+
+
+class SelectRequest(Struct, gc=False):
+    """`arms` lists those that are eligible. `slots` of the `candidates` are returned, or one."""
+
+    experiment: Name | int
+    arms: Annotated[list[Name | int], Meta(max_length=MAX_ARMS)] | None = None
+    unit: Annotated[str, Meta(max_length=MAX_ID_LENGTH)] | int | None = None
+    context: dict[str, Any] | None = None
+    candidates: Annotated[list[Candidate], Meta(max_length=MAX_CANDIDATES)] | None = None
+    slots: Annotated[int, Meta(ge=1, le=MAX_SLOTS)] | None = None
+
+
+class Ad(Struct, gc=False, omit_defaults=True):
+    """A candidate to show, and its impression event."""
+
+    decision_id: str
+    experiment: str
+    arm: str
+    probability: float
+    id: str | int
+    ctr: float
+    score: float
+    unit: str | int | None = None
+    context: dict[str, Any] | None = None
+    restricted: bool = False
+
+
+class Decision(Struct, gc=False, omit_defaults=True):
+    """A choice, and its impression event. With `ads`, they are the events instead."""
+
+    decision_id: str
+    experiment: str
+    arm: str
+    probability: float
+    payload: Any
+    unit: str | int | None = None
+    context: dict[str, Any] | None = None
+    restricted: bool = False  # Chosen among fewer than all live arms, or held out.
+    ads: list[Ad] | None = None

@@ -1,0 +1,53 @@
+"""The policy document: all that is needed to choose an arm. docs/policy.md specifies it."""
+
+from typing import Any, Literal
+
+import numpy as np
+from msgspec import Struct
+
+from selector.bandit.arrays import Floats
+from selector.bandit.features import Feature
+
+
+class Matrix(Struct, frozen=True):
+    """Little-endian doubles, last index fastest: base64 in JSON, and never parsed one by one."""
+
+    shape: tuple[int, ...]
+    data: bytes
+
+    @classmethod
+    def of(cls, values: Floats) -> "Matrix":
+        return cls(values.shape, values.astype("<f8", copy=False).tobytes())
+
+    def array(self) -> Floats:
+        return np.frombuffer(self.data, "<f8").reshape(self.shape)
+
+
+class PolicyArm(Struct, frozen=True):
+    name: str
+    payload: Any
+    measuring: bool
+    cap: float
+    paused_share: float | None
+    coefficients: dict[str, float] | None
+
+
+class PolicyDocument(Struct, frozen=True, kw_only=True):
+    """What a client needs to choose locally."""
+
+    version: Literal[1] = 1
+    experiment: str
+    revision: int
+    archived: bool
+    refresh_at: float | None  # When a ramp next moves, and the document must be built again.
+    arms: list[PolicyArm]  # The live ones.
+    pinned: str | None
+    control: str | None
+    holdout: float
+    preferred: list[str]  # The first of these that is eligible gets the request.
+    sticky: bool
+    floor: float | None
+    epsilon: float
+    rates: Matrix  # [arms, replicates]
+    features: tuple[Feature, ...]
+    models: Matrix | None  # [members, arms, 1 + encoded features]
