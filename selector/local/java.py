@@ -1,0 +1,62 @@
+"""Java and Apache Kafka's jars."""
+
+import functools
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from selector.local.cache import cached, from_conda_forge
+from selector.local.process import Process
+
+KAFKA_VERSION = "4.1.2"
+_OLDEST_JAVA = 17
+
+
+def java_command(main_class: str, *args: str) -> list[str]:
+    """The command that runs a class with Kafka's jars on its path."""
+    return [
+        _java_program(),
+        "-Xmx1g",
+        "-XX:+UseSerialGC",
+        f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}",
+        f"--class-path={kafka_jars() / '*'}",
+        main_class,
+        *args,
+    ]
+
+
+def kafka_jars() -> Path:
+    return cached(f"kafka-{KAFKA_VERSION}", _fetch_jars) / "lib"
+
+
+def _fetch_jars(folder: Path) -> None:
+    command = [
+        shutil.which("mvn") or str(_fetched_jdk() / "bin/mvn"),
+        "--batch-mode",
+        "--quiet",
+        f"--file={shutil.copy(Path(__file__).with_name('pom.xml'), folder)}",
+        f"-Dkafka.version={KAFKA_VERSION}",
+        "-DoutputDirectory=lib",
+        "-DincludeScope=runtime",
+        "dependency:copy-dependencies",
+    ]
+    java_home = Path(_java_program()).resolve().parents[1]
+    # On macOS the java on PATH is a launcher outside any JDK, and Maven finds the JDK by itself.
+    env = {"JAVA_HOME": str(java_home)} if (java_home / "release").exists() else {}
+    Process("Maven", command, folder, env).run()
+
+
+@functools.cache
+def _java_program() -> str:
+    found = shutil.which("java")
+    return found if found and _version(found) >= _OLDEST_JAVA else str(_fetched_jdk() / "bin/java")
+
+
+def _version(java: str) -> int:
+    answer = subprocess.run([java, "--version"], capture_output=True, text=True).stdout
+    return int(match[0]) if (match := re.search(r"\d+", answer)) else 0
+
+
+def _fetched_jdk() -> Path:
+    return from_conda_forge("java", "openjdk>=17,<22", "maven>=3,<4")

@@ -1,0 +1,69 @@
+import os
+
+import hypothesis
+import pytest
+
+from selector.local.kafka import ApacheKafka
+from selector.local.redis import RedisServer
+from selector.settings import Settings
+from tests.support import services
+from tests.support.stack import running_stack
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+
+# A developer's shell may point at a real installation. No test may reach it.
+for name in Settings.model_fields:
+    os.environ.pop(f"ADPICK_{name.upper()}", None)
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    """Bootstrap address of Apache Kafka, or of the in-memory broker if that cannot be had."""
+    with services.shared_kafka(tmp_path_factory.mktemp("kafka")) as bootstrap:
+        yield bootstrap
+
+
+@pytest.fixture(scope="session")
+def apache_kafka(kafka):
+    if not services.shared_kafka_is_apache():
+        services.require_apache_kafka()
+    return kafka
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory):
+    with services.shared_redis(tmp_path_factory.mktemp("redis")) as url:
+        yield url
+
+
+@pytest.fixture
+def settings(kafka, redis_url):
+    return services.fresh_settings(kafka, redis_url)
+
+
+@pytest.fixture
+def stack(settings, tmp_path):
+    with running_stack(settings, tmp_path) as stack:
+        yield stack
+
+
+@pytest.fixture
+def own_kafka(tmp_path):
+    """An Apache Kafka that this test may break."""
+    services.require_apache_kafka()
+    with ApacheKafka(tmp_path / "kafka") as kafka:
+        yield kafka
+        kafka.kill()
+
+
+@pytest.fixture
+def own_redis(tmp_path):
+    """A Redis that this test may break."""
+    with RedisServer(tmp_path / "redis") as redis:
+        yield redis
