@@ -1,0 +1,157 @@
+"""What a cell says: names, numbers, yes or no, and days, as people and spreadsheets write them.
+
+Some spellings have two readings (1.234, 01/02/2026). A kind has a reader for each, which raises
+ValueError on a cell that it cannot read; the table keeps the one that fits the whole column.
+"""
+
+import contextlib
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import partial
+
+from selector.limits import MAX_NAME_LENGTH
+
+Cell = object  # Text from a CSV file; also numbers, booleans and dates from a workbook.
+
+BLANKS = frozenset({"", "-", "--", "–", "—"})
+LARGEST = 1e15  # Whole numbers below this are exact as floats.
+
+_CURRENCY = r"[A-Z]{0,2}[$¢-¥₠-₿฿]|[A-Z]{3}|kr\.?|zł|Kč|Fr\.|Ft|Rs\.?|円|元"
+_SIGNED = re.compile(rf"(?P<before>{_CURRENCY})? ?(?P<digits>.*?) ?(?P<after>{_CURRENCY}|%)?", re.S)
+_PLAIN = re.compile(r"\d+(\.\d+)?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_DIGITS = {
+    mark: re.compile(
+        rf"[+-]?(?P<whole>\d*|[1-9]\d{{0,2}}(?:[{other} '’]\d{{2,3}})*[{other} '’]\d{{3}})"
+        rf"(?:[{mark}](?P<fraction>\d*))?(?P<exponent>[eE][+-]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+_FLAGS = dict.fromkeys(("yes", "y", "true", "t", "clicked", "wahr", "vrai", "ja", "oui"), 1.0)
+_FLAGS |= dict.fromkeys(("no", "n", "false", "f", "falsch", "faux", "nein", "non"), 0.0)
+_TIME = re.compile(r"[T ,]+\d{1,2}:\d\d.*")
+_NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%a %b %d %Y")
+_SERIAL_EPOCH = date(1899, 12, 30).toordinal()
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    expected: str  # Completes "it should be ...".
+    readers: Mapping[str, Callable[[Cell], float]]
+    option: str = ""  # The field of `Reading` that chooses among the readers.
+
+
+def text(cell: Cell) -> str:
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))  # A workbook holds the name 7 as 7.0.
+    return unicodedata.normalize("NFC", str(cell)).strip()
+
+
+def currency(cell: Cell) -> str:
+    before, _, after = _split(str(cell))
+    return before or after
+
+
+def _split(written: str) -> tuple[str, str, str]:
+    parts = _SIGNED.fullmatch(unicodedata.normalize("NFKC", written).strip())
+    assert parts is not None
+    return parts["before"] or "", parts["digits"], parts["after"] or ""
+
+
+def _number(cell: Cell, mark: str) -> float:
+    if isinstance(cell, int | float):
+        return float(cell)
+    written = str(cell)
+    if mark == "." and _PLAIN.fullmatch(written):
+        return float(written)
+    before, digits, after = _split(written)
+    if after == "%":
+        return _digits(digits, mark) / 100
+    if before or after:
+        if digits == "-":  # Zero, in a spreadsheet's accounting format.
+            return 0.0
+        if _THOUSANDS.fullmatch(digits):  # Money is not written with three decimals.
+            digits = re.sub(r"\D", "", digits)
+    return _digits(digits, mark)
+
+
+def _digits(digits: str, mark: str) -> float:
+    parts = _DIGITS[mark].fullmatch(digits)
+    if parts is None:
+        raise ValueError(digits)
+    whole = re.sub(r"\D", "", parts["whole"])
+    size = float(f"{whole}.{parts['fraction'] or ''}{parts['exponent'] or ''}")
+    return -size if digits.startswith("-") else size
+
+
+def _amount(cell: Cell, mark: str) -> float:
+    value = _number(cell, mark)
+    if not 0 <= value < LARGEST or str(cell).rstrip().endswith("%"):
+        raise ValueError(cell)
+    return value
+
+
+def _count(cell: Cell, mark: str) -> float:
+    value = _amount(cell, mark)
+    if not value.is_integer():
+        raise ValueError(cell)
+    return value
+
+
+def _probability(cell: Cell, mark: str) -> float:
+    value = _number(cell, mark)
+    if not 0 <= value <= 1:
+        raise ValueError(cell)
+    return value
+
+
+def _flag(cell: Cell) -> float:
+    word = text(cell).casefold()
+    value = _FLAGS[word] if word in _FLAGS else _number(word.replace(",", "."), ".")
+    if value not in (0, 1):
+        raise ValueError(cell)
+    return value
+
+
+def _name(cell: Cell) -> float:
+    name = text(cell)
+    if len(name) > MAX_NAME_LENGTH or re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", name):
+        raise ValueError(cell)
+    return math.nan
+
+
+def _day(cell: Cell, order: str) -> float:
+    """The day's ordinal. A time of day is dropped."""
+    written = _TIME.sub("", text(cell))
+    if re.fullmatch(r"[3-7]\d{4}(\.\d+)?", written):
+        return _SERIAL_EPOCH + int(float(written))
+    with contextlib.suppress(ValueError):
+        return date.fromisoformat(written).toordinal()
+    if re.fullmatch(r"\d+\.\d+\.\d+", written):
+        order = "%d %m"  # Dates with dots are never written month first.
+    words = " ".join(re.split(r"[-/., ]+", written))
+    for layout in ("%Y %m %d", f"{order} %Y", f"{order} %y", *_NAMED_MONTHS):
+        with contextlib.suppress(ValueError):
+            return datetime.strptime(words, layout).toordinal()
+    raise ValueError(cell)
+
+
+def _numeric(expected: str, read: Callable[[Cell, str], float]) -> Kind:
+    readers = {"point": lambda cell: read(cell, "."), "comma": lambda cell: read(cell, ",")}
+    return Kind(expected, readers, "decimal")
+
+
+NAME = Kind(f"a name of at most {MAX_NAME_LENGTH} characters", {"": _name})
+FLAG = Kind("1 or 0, yes or no, or true or false", {"": _flag})
+COUNT = _numeric("a whole number, 0 or more", _count)
+AMOUNT = _numeric("a number, 0 or more", _amount)
+PROBABILITY = _numeric("a probability from 0 to 1, or a percentage with its % sign", _probability)
+DAY = Kind(
+    "a date such as 2026-01-31",
+    {"day-first": partial(_day, order="%d %m"), "month-first": partial(_day, order="%m %d")},
+    "dates",
+)
