@@ -8,6 +8,7 @@ import click
 from selector.errors import AdpickError
 
 COMMANDS = {
+    "dev": "selector.cli.dev:dev",
     "worker": "selector.cli.worker:worker",
 }
 

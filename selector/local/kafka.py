@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from selector.errors import AdpickError
 from selector.local.java import java_command
 from selector.local.ports import HOST, free_port
 from selector.local.process import Process
@@ -37,6 +38,8 @@ class ApacheKafka(Process):
         self._properties = folder.absolute() / "server.properties"
         self._data = folder.absolute() / "data"
         self._format_args = format_args
+        if "," in str(self._data):  # It would read the path as a list of folders.
+            raise AdpickError(f"Kafka cannot keep its data in a path with a comma: {folder}")
         super().__init__("Kafka", self.java("kafka.Kafka", str(self._properties)), folder)
         self.port = port or free_port()
         self.bootstrap = f"{HOST}:{self.port}"
