@@ -1,0 +1,16 @@
+FROM python:3.11-slim AS build
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md ./
+COPY selector selector
+COPY streams streams
+RUN python -m venv /opt/adpick \
+    && /opt/adpick/bin/pip install --no-cache-dir --constraint constraints.txt .
+
+FROM python:3.11-slim
+COPY --from=build /opt/adpick /opt/adpick
+ENV PATH=/opt/adpick/bin:$PATH
+RUN useradd --create-home --uid 10001 adpick
+USER 10001
+WORKDIR /home/adpick
+ENTRYPOINT ["adpick"]
+CMD ["--help"]
