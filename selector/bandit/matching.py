@@ -1,0 +1,138 @@
+"""Randomized probability matching: from each arm's rates to its exact share of the traffic.
+
+Every function takes any leading axes, so that a simulation can pass all its runs at once.
+"""
+
+import functools
+
+import numpy as np
+
+from selector.bandit.arrays import Flags, Floats, Ints
+
+DEFAULT_FLOOR_TOTAL = 0.01
+"""Without a `floor`, each of K arms gets at least this much of the traffic divided by K."""
+
+_NEGLIGIBLE = 1e-18
+_MAX_NODES = 32
+
+
+def shares(
+    rates: Floats,
+    measuring: Flags,
+    *,
+    floor: float | None,
+    epsilon: float = 0.0,
+    caps: Floats | None = None,
+) -> Floats:
+    """Each arm's chance of getting a request. Arms still measuring stay out of the draw."""
+    wins = win_chances(np.where(measuring[..., None], -np.inf, rates))
+    return spread(wins, measuring, floor=floor, epsilon=epsilon, caps=caps)
+
+
+def spread(
+    wins: Floats,
+    measuring: Flags,
+    *,
+    floor: float | None,
+    epsilon: float = 0.0,
+    caps: Floats | None = None,
+) -> Floats:
+    """Traffic in proportion to `wins`, but 1/K while measuring, at least `floor`, at most `caps`.
+
+    A cap outranks the floor and the forced share. Caps that add up to less than one are scaled up.
+    """
+    arms = wins.shape[-1]
+    upper = np.ones(arms) if caps is None else _normalized_up(caps + _NEGLIGIBLE)
+    lower = np.minimum(np.where(measuring, 1 / arms, floor_for(floor, arms)), upper)
+    # What caps turn away goes to arms that never win, and only then to those still measuring.
+    weights = _normalized(np.where(measuring, _NEGLIGIBLE**2, wins + _NEGLIGIBLE))
+    if epsilon:
+        weights = (1 - epsilon) * weights + epsilon * _normalized(~measuring + _NEGLIGIBLE)
+    return _fill(weights, lower, upper)
+
+
+def floor_for(floor: float | None, arms: int) -> float:
+    return DEFAULT_FLOOR_TOTAL / arms if floor is None else min(floor, 1 / arms)
+
+
+def win_chances(rates: Floats) -> Floats:
+    """[..., K]: the chance of being largest when one of each arm's R rates is drawn.
+
+    Going down all the rates, the q-th smallest of an arm is the largest drawn if nothing above it
+    was drawn and it is the one drawn of the q that its arm has left. Ties are broken at random.
+    """
+    arms, replicates = rates.shape[-2:]
+    flat = np.sort(rates, axis=-1).reshape(-1, arms * replicates)
+    order = np.argsort(flat, axis=-1, kind="stable")[:, ::-1]
+    owners, ranks = np.divmod(order, replicates)
+    owners += np.arange(len(flat))[:, None] * arms
+    hazards = 1 / (ranks + 1)
+    reached = np.ones(flat.shape)
+    np.cumprod(1 - hazards[:, :-1], axis=-1, out=reached[:, 1:])
+    matters = reached > _NEGLIGIBLE
+    wins = reached * hazards
+    values = np.take_along_axis(flat, order, axis=-1)
+    tied = values[:, 1:] == values[:, :-1]
+    rows = (tied & matters[:, :-1] & (owners[:, 1:] != owners[:, :-1])).any(axis=-1)
+    if rows.any():
+        opens = np.insert(~tied[rows], 0, True, axis=-1)
+        parts = (part[rows].ravel() for part in (wins, hazards))
+        wins[rows] = _share_ties(opens.ravel(), owners[rows].ravel(), *parts).reshape(opens.shape)
+    totals = np.bincount(owners.ravel(), wins.ravel(), len(flat) * arms)
+    return totals.reshape(rates.shape[:-1]).astype(np.float64, copy=False)
+
+
+def _share_ties(opens: Flags, owners: Ints, wins: Floats, hazards: Floats) -> Floats:
+    """Shares out the wins of each run of equal rates; `opens` marks where a run begins."""
+    runs = np.cumsum(opens) - 1
+    totals = np.bincount(runs, wins)
+    firsts = np.flatnonzero(opens | (np.diff(owners, prepend=-1) != 0))
+    chances = np.diff(firsts, append=len(opens)) * hazards[firsts]
+    matters = totals[runs[firsts]] > _NEGLIGIBLE
+    firsts, chances = firsts[matters], chances[matters]
+    shared = np.zeros_like(wins)
+    shared[firsts] = totals[runs[firsts]] * _tie_breaks(chances, opens[firsts])
+    return shared
+
+
+def _tie_breaks(chances: Floats, opens: Flags) -> Floats:
+    """Each arm's part of a tie that it joins with chance x: x ∫ Π (1 − t x') dt over its rivals.
+
+    Gauss-Legendre quadrature is exact for ties of up to 64 arms, and close and fair beyond.
+    """
+    runs = np.cumsum(opens) - 1
+    nodes, weights = _quadrature(min(int(np.bincount(runs).max()) // 2 + 1, _MAX_NODES))
+    logs = np.log1p(-chances[:, None] * nodes)
+    rivals = np.add.reduceat(logs, np.flatnonzero(opens))[runs] - logs
+    parts: Floats = chances * (np.exp(rivals) @ weights)
+    return parts / np.bincount(runs, parts)[runs]
+
+
+@functools.cache
+def _quadrature(points: int) -> tuple[Floats, Floats]:
+    nodes, weights = np.polynomial.legendre.leggauss(points)
+    return (nodes + 1) / 2, weights
+
+
+def _fill(weights: Floats, lower: Floats, upper: Floats) -> Floats:
+    """The multiple of `weights` that sums to one once clipped (Bitran and Hax, 1981)."""
+    held = np.zeros(weights.shape)
+    while True:
+        free = weights.sum(axis=-1, keepdims=True)
+        left = 1 - held.sum(axis=-1, keepdims=True)
+        wanted = weights / np.where(free > 0, free, 1) * left
+        moves = np.where(weights > 0, np.clip(wanted, lower, upper) - wanted, 0)
+        # Arms on the side that is overstepped more stay at their bound in the answer.
+        settled = np.where(moves.sum(axis=-1, keepdims=True) >= 0, moves > 0, moves < 0)
+        if not settled.any():
+            return _normalized(held + wanted)
+        held = np.where(settled, np.where(moves > 0, lower, upper), held)
+        weights = np.where(settled, 0, weights)
+
+
+def _normalized(weights: Floats) -> Floats:
+    return np.divide(weights, weights.sum(axis=-1, keepdims=True))
+
+
+def _normalized_up(caps: Floats) -> Floats:
+    return np.divide(caps, np.minimum(caps.sum(axis=-1, keepdims=True), 1))
