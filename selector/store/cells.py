@@ -1,0 +1,127 @@
+"""An experiment's counts as rows of integers: a start time, an arm, and sums that add up.
+
+A shard keeps two strings of such rows per experiment. The fold appends to them, and now and then
+rewrites them with the rows of each period merged. Readers add up whatever rows they find.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from selector.bandit import features
+from selector.bandit.arrays import Flags, Ints
+from selector.bandit.bootstrap import moment_count
+from selector.bandit.periods import ERAS, PERIODS, Resolution
+from selector.bandit.tally import Tally
+from selector.experiment import Experiment
+
+ARM_BITS = 12
+HOLDOUT = 2**ARM_BITS - 1
+"""Held-out units are counted in this position, apart from the control arm that they see."""
+
+VALUE_SCALE = 1_000_000
+INVERSE_P_SCALE = 10_000
+INVERSE_P_SQUARED_SCALE = 100
+
+START, ARM, SUMS = 0, 1, 2
+IMPRESSIONS, CLICKS, REWARDS, INVERSE_P, INVERSE_P_SQUARED = range(5)
+PERIOD_SUMS = 5
+
+
+class Counted(NamedTuple):
+    tally: Tally
+    holdout: Tally
+
+
+@dataclass(frozen=True)
+class Cells:
+    periods: Ints  # [rows, 2 + PERIOD_SUMS]
+    replicates: Ints  # [rows, 2 + (1 + R) × moments], by era
+
+    @classmethod
+    def decode(cls, experiment: Experiment, periods: bytes, replicates: bytes) -> "Cells":
+        moments = sum(moment_count(features.width(experiment.options.features)))
+        sums = (1 + experiment.options.replicates) * moments
+        return cls(
+            np.frombuffer(periods, "<i8").reshape(-1, SUMS + PERIOD_SUMS),
+            np.frombuffer(replicates, "<i8").reshape(-1, SUMS + sums),
+        )
+
+    def merged(self, now: float, cuts: Sequence[int]) -> "Cells":
+        return Cells(
+            _merge(self.periods, PERIODS, now, cuts), _merge(self.replicates, ERAS, now, cuts)
+        )
+
+    def counted(self, experiment: Experiment, now: float) -> Counted:
+        periods = self.periods[_included(self.periods, experiment)]
+        replicates = self.replicates
+        if experiment.exclusions:
+            replicates = replicates[_included(replicates, experiment)]
+        return Counted(
+            _tally(experiment, periods, replicates, 0, len(experiment.arms), now),
+            _tally(experiment, periods, replicates, HOLDOUT, 1, now),
+        )
+
+
+def encode(rows: Ints) -> bytes:
+    return rows.astype("<i8", copy=False).tobytes()
+
+
+def runs(keys: Ints) -> tuple[Ints, Ints]:
+    """The order that brings equal keys together, and where each run of them then begins."""
+    order = np.argsort(keys)
+    ordered = keys[order]
+    return order, np.flatnonzero(np.concatenate([[len(keys) > 0], ordered[1:] != ordered[:-1]]))
+
+
+def _merge(rows: Ints, resolution: Resolution, now: float, cuts: Sequence[int]) -> Ints:
+    starts, _ = resolution.bounds(rows[:, START], now, cuts)
+    order, firsts = runs(starts << ARM_BITS | rows[:, ARM])
+    merged = np.add.reduceat(rows[order], firsts, axis=0)
+    merged[:, START], merged[:, ARM] = starts[order[firsts]], rows[order[firsts], ARM]
+    return merged
+
+
+def _included(rows: Ints, experiment: Experiment) -> Flags:
+    starts = rows[:, START]
+    included = np.ones(len(rows), bool)
+    for span in experiment.exclusions:
+        included &= (starts < span.start) | (starts >= span.end)
+    return included
+
+
+def _tally(
+    experiment: Experiment, periods: Ints, replicates: Ints, first: int, arms: int, now: float
+) -> Tally:
+    options = experiment.options
+    scale = VALUE_SCALE if options.reward == "value" else 1
+    periods = periods[(periods[:, ARM] >= first) & (periods[:, ARM] < first + arms)]
+    starts, ends = PERIODS.bounds(periods[:, START], now, experiment.cuts)
+    starts, sample, period = np.unique(starts, return_index=True, return_inverse=True)
+    table = np.zeros((PERIOD_SUMS, len(starts) * arms), np.int64)
+    for column, total in enumerate(table):
+        np.add.at(total, period * arms + periods[:, ARM] - first, periods[:, SUMS + column])
+    table = table.reshape(PERIOD_SUMS, len(starts), arms)
+
+    totals = np.zeros((arms, replicates.shape[1] - SUMS), np.int64)
+    for arm, row in zip((replicates[:, ARM] - first).tolist(), replicates[:, SUMS:], strict=True):
+        if 0 <= arm < arms:
+            totals[arm] += row
+    moments = totals.reshape(arms, 1 + options.replicates, -1)
+    split, _ = moment_count(features.width(options.features))
+    xx, xy = moments[:, :, :split], moments[:, :, split:] / scale
+    return Tally(
+        starts=starts,
+        ends=ends[sample],
+        impressions=table[IMPRESSIONS],
+        clicks=table[CLICKS],
+        rewards=table[REWARDS] / scale,
+        inverse_p=table[INVERSE_P] / INVERSE_P_SCALE,
+        inverse_p_squared=table[INVERSE_P_SQUARED] / INVERSE_P_SQUARED_SCALE,
+        counts=xx[:, :, 0],
+        sums=xy[:, :, 0],
+        xx=xx.astype(np.float64) if options.features else None,
+        xy=xy if options.features else None,
+    )

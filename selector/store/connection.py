@@ -1,0 +1,75 @@
+"""The connection to Redis, and the names of our keys."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from redis import exceptions
+from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from selector.errors import AdpickError, Unavailable
+from selector.settings import Settings
+
+FORMAT = 1
+TIMEOUT_S = 2
+
+
+class Wiped(Unavailable):
+    code = "redis_empty"
+
+
+def connect(settings: Settings, timeout_s: float = TIMEOUT_S) -> Any:
+    """A client that never sends a command twice by itself."""
+    url = settings.redis.get_secret_value()
+    options: dict[str, Any] = {
+        "socket_timeout": timeout_s,
+        "socket_connect_timeout": TIMEOUT_S,
+        "retry": Retry(NoBackoff(), 0),
+    }
+    try:
+        if settings.redis_cluster:
+            return RedisCluster.from_url(url, **options)
+        return Redis.from_pool(BlockingConnectionPool.from_url(url, timeout=timeout_s, **options))
+    except (ValueError, exceptions.RedisClusterException):
+        # The library's message can quote the URL, and so the password.
+        raise AdpickError("ADPICK_REDIS is not a URL such as redis://host:6379") from None
+
+
+@contextlib.contextmanager
+def reaching(settings: Settings) -> Iterator[None]:
+    """Turns Redis's failures into the error that users see."""
+    try:
+        yield
+    except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
+        address = urlsplit(settings.redis.get_secret_value()).netloc.rpartition("@")[2]
+        clustered = isinstance(error, exceptions.AskError) and not settings.redis_cluster
+        cause = "it is a cluster, so set ADPICK_REDIS_CLUSTER=true" if clustered else error
+        raise Unavailable(f"Redis at {address} is not available: {cause}") from None
+
+
+@dataclass(frozen=True)
+class ShardKeys:
+    """They share a hash tag, so one script can write them all on a Redis Cluster."""
+
+    prefix: str
+    shard: int
+
+    def __getitem__(self, name: str) -> str:
+        return f"{{{self.prefix}:{self.shard}}}:{name}"
+
+    def tally(self, number: int) -> tuple[str, str]:
+        return self[f"periods:{number}"], self[f"replicates:{number}"]
+
+
+# Microseconds, and always rising: a reader's cursor stays good when Redis is rolled back or wiped.
+NEXT_STAMP = """
+local function next_stamp(key)
+    local time = redis.call('TIME')
+    local last = redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2] or 0
+    return string.format('%.0f', math.max(time[1] * 1e6 + time[2], last + 1))
+end
+"""

@@ -1,0 +1,112 @@
+"""Questions for the Kafka cluster, on connections of their own.
+
+A broker answers a connection's requests in order, so a question asked through a consumer would
+wait behind that consumer's long poll.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+
+from selector.errors import AdpickError, NotFound, Unavailable
+from selector.settings import Settings
+from streams.kafka import client_options, new_consumer, started, within
+from streams.topics import TopicPlan
+
+
+@dataclass(frozen=True)
+class Cluster:
+    admin: AIOKafkaAdminClient
+    offsets: AIOKafkaConsumer
+
+    async def create(self, plans: Sequence[TopicPlan]) -> None:
+        """Creates the topics that are missing, with the broker's default replication."""
+        existing = set(await self.admin.list_topics())
+        missing = [
+            NewTopic(plan.name, plan.partitions, -1, {}, plan.config)
+            for plan in plans
+            if plan.name not in existing
+        ]
+        if not missing:
+            return
+        try:
+            reply = await self.admin.create_topics(missing)
+        except errors.IncompatibleBrokerVersion:
+            return  # The in-memory broker has no admin API, and creates a topic on first use.
+        for name, code, message in reply.topic_errors:
+            if code not in (0, errors.TopicAlreadyExistsError.errno):
+                cause = message or errors.for_code(code).__name__
+                raise AdpickError(
+                    f"cannot create the topic {name}: {cause} `adpick topics` prints what to create."
+                )
+
+    async def partition_counts(self, topics: Sequence[str]) -> dict[str, int]:
+        described = await self.admin.describe_topics(list(topics))
+        for topic in described:
+            if topic["error_code"]:
+                cause = errors.for_code(topic["error_code"]).__name__
+                raise Unavailable(f"the topic {topic['topic']} is not available: {cause}")
+        return {topic["topic"]: len(topic["partitions"]) for topic in described}
+
+    async def partitions(self, topics: Sequence[str]) -> list[TopicPartition]:
+        """Of topics that must exist. Unlike `partition_counts` it cannot make a broker create one."""
+        if missing := set(topics) - set(await self.admin.list_topics()):
+            raise NotFound(f"there is no topic {min(missing)}")
+        counts = await self.partition_counts(topics)
+        return [TopicPartition(topic, n) for topic, count in counts.items() for n in range(count)]
+
+    async def starts(self, partitions: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
+        return dict(await self.offsets.beginning_offsets(partitions)) if partitions else {}
+
+    async def ends(self, partitions: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
+        return dict(await self.offsets.end_offsets(partitions)) if partitions else {}
+
+    async def offset_at(self, partition: TopicPartition, time_ms: int) -> int:
+        """Of the first record stamped at or after the time."""
+        end = (await self.ends([partition]))[partition]
+        found = (await self.offsets.offsets_for_times({partition: time_ms}))[partition]
+        return int(found.offset) if found else end
+
+
+@contextlib.asynccontextmanager
+async def open_cluster(
+    settings: Settings, isolation_level: str = "read_uncommitted"
+) -> AsyncIterator[Cluster]:
+    """By default a partition's end lies after any transaction that is still open."""
+    async with (
+        started(AIOKafkaAdminClient(**client_options(settings))) as admin,
+        started(new_consumer(settings, isolation_level=isolation_level)) as offsets,
+    ):
+        yield Cluster(admin, offsets)
+
+
+async def read_topics(
+    settings: Settings, topics: Sequence[str], last: int | None = None, follow: bool = False
+) -> AsyncIterator[list[ConsumerRecord]]:
+    """What the topics hold now, or the `last` records of each partition. It writes nothing."""
+    async with within(settings, None), open_cluster(settings, "read_committed") as cluster:
+        partitions = await cluster.partitions(topics)
+        starts, ends = await cluster.starts(partitions), await cluster.ends(partitions)
+        if last is not None:
+            starts = {each: max(starts[each], ends[each] - last) for each in partitions}
+        async for records in read_range(settings, starts, None if follow else ends):
+            yield records
+
+
+async def read_range(
+    settings: Settings, starts: dict[TopicPartition, int], ends: dict[TopicPartition, int] | None
+) -> AsyncIterator[list[ConsumerRecord]]:
+    """Batches of one partition each, up to `ends`, or for ever."""
+    unread = {each for each in starts if ends is None or starts[each] < ends[each]}
+    async with started(new_consumer(settings, fetch_max_wait_ms=200)) as consumer:
+        consumer.assign(list(starts))
+        for partition, offset in starts.items():
+            consumer.seek(partition, offset)
+        while unread:
+            for partition, records in (await consumer.getmany(timeout_ms=200)).items():
+                yield [r for r in records if ends is None or r.offset < ends[partition]]
+            if ends is not None:
+                unread = {each for each in unread if await consumer.position(each) < ends[each]}

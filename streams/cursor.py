@@ -1,0 +1,68 @@
+"""How far a shard has seen each input partition, in offsets and in time."""
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from selector.bandit.arrays import Ints
+from streams.blocks import Block
+
+_NEVER = np.iinfo(np.int64).max
+
+
+class Seen(Struct, array_like=True):
+    topic: str
+    partition: int
+    epoch: int = 0
+    end: int = 0
+    read_to_ms: int = 0
+
+
+class Cursor(Struct, dict=True):
+    sources: list[Seen] = []  # Only ever appended to: waiting clicks refer to them by position.
+    partitions: dict[str, int] = {}
+    ledgers: list[str] = []
+    read_to_ms: int = 0  # Every input partition has been read up to this time.
+    horizon_ms: int = 0  # That, less the grace. Join state due before it is gone.
+
+    def __post_init__(self) -> None:
+        self._positions = {(s.topic, s.partition): n for n, s in enumerate(self.sources)}
+
+    @staticmethod
+    def decode(stored: bytes | None) -> "Cursor":
+        return msgspec.msgpack.decode(stored, type=Cursor) if stored else Cursor()
+
+    def encode(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+    def position(self, topic: str, partition: int) -> int:
+        if (topic, partition) not in self._positions:
+            self._positions[topic, partition] = len(self.sources)
+            self.sources.append(Seen(topic, partition))
+        return self._positions[topic, partition]
+
+    def admit(self, block: Block) -> Ints:
+        """For each of the block's sources, the first offset not yet seen. All then count as seen."""
+        firsts = np.zeros(len(block.sources), np.int64)
+        for index, source in enumerate([] if block.redriven else block.sources):
+            seen = self.sources[self.position(source.topic, source.partition)]
+            if source.epoch < seen.epoch:
+                firsts[index] = _NEVER
+                continue
+            firsts[index] = first = seen.end if source.epoch == seen.epoch else 0
+            seen.epoch, seen.end = source.epoch, max(first, source.end)
+            seen.read_to_ms = max(seen.read_to_ms, source.read_to_ms)
+        return firsts
+
+    def advance(self, block: Block) -> None:
+        """Time moves with the slowest partition, and never with a clock."""
+        if not block.partitions:
+            return
+        self.partitions = {t: max(n, self.partitions.get(t, 0)) for t, n in block.partitions.items()}
+        slowest = min(
+            self.sources[self.position(topic, partition)].read_to_ms
+            for topic, count in self.partitions.items()
+            for partition in range(count)
+        )
+        self.read_to_ms = max(self.read_to_ms, slowest)
+        self.horizon_ms = max(self.horizon_ms, self.read_to_ms - block.grace_ms)

@@ -1,0 +1,96 @@
+"""A member of a consumer group that never sees records from before it has placed itself."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka.errors import CommitFailedError, IllegalStateError, NoOffsetForPartitionError
+
+from selector.settings import Settings
+from streams.kafka import REQUEST_TIMEOUT_S, new_consumer, started
+
+SESSION_TIMEOUT_S = 10
+_JOIN_TIMEOUT_S = 60
+
+
+class Rebalanced(Exception):
+    """The assignment changed. Ask for the new one, and seek in each partition."""
+
+
+class Member(ConsumerRebalanceListener):  # type: ignore[misc]
+    """aiokafka hands out records while a rebalance hook runs, so our hooks only take note."""
+
+    def __init__(self, consumer: AIOKafkaConsumer) -> None:
+        self.consumer = consumer
+        self._assigned: list[TopicPartition] | None = None
+        self._placed: list[TopicPartition] | None = None
+
+    def on_partitions_revoked(self, revoked: object) -> None:
+        self._assigned = None
+
+    def on_partitions_assigned(self, assigned: Sequence[TopicPartition]) -> None:
+        self._assigned = sorted(assigned)
+
+    async def assignment(self) -> list[TopicPartition]:
+        while self._assigned is None:
+            await self._fetch(0.05, None)  # Whatever comes is read again after the seek.
+        self._placed = self._assigned
+        return self._assigned
+
+    def check(self) -> None:
+        if self._assigned is not self._placed:
+            raise Rebalanced
+
+    def seek(self, partition: TopicPartition, offset: int) -> None:
+        self.check()
+        self.consumer.seek(partition, offset)
+
+    async def poll(
+        self, timeout_s: float, max_records: int | None = None
+    ) -> dict[TopicPartition, list[ConsumerRecord]]:
+        self.check()
+        records = await self._fetch(timeout_s, max_records)
+        self.check()
+        return records
+
+    async def commit(self, offsets: Mapping[TopicPartition, Any]) -> None:
+        self.check()
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT_S):
+                await self.consumer.commit(offsets)
+        except (CommitFailedError, IllegalStateError):
+            raise Rebalanced from None
+
+    async def _fetch(
+        self, timeout_s: float, max_records: int | None
+    ) -> dict[TopicPartition, list[ConsumerRecord]]:
+        try:
+            async with asyncio.timeout(_JOIN_TIMEOUT_S):  # It waits out any rebalance.
+                return dict(
+                    await self.consumer.getmany(timeout_ms=timeout_s * 1000, max_records=max_records)
+                )
+        except NoOffsetForPartitionError:
+            return {}  # The seek has not been made yet.
+
+
+@contextlib.asynccontextmanager
+async def join_group(
+    settings: Settings, group: str, topics: Sequence[str], **options: Any
+) -> AsyncIterator[Member]:
+    consumer = new_consumer(
+        settings,
+        group_id=group,
+        session_timeout_ms=SESSION_TIMEOUT_S * 1000,
+        heartbeat_interval_ms=1000,
+        # A join is answered only when the rebalance ends, which can take a session timeout.
+        request_timeout_ms=3 * SESSION_TIMEOUT_S * 1000,
+        metadata_max_age_ms=5000,  # How soon an added partition is assigned.
+        fetch_max_wait_ms=250,
+        **options,
+    )
+    member = Member(consumer)
+    consumer.subscribe(list(topics), listener=member)
+    async with started(consumer, _JOIN_TIMEOUT_S):
+        yield member
