@@ -8,8 +8,27 @@ import click
 from selector.errors import AdpickError
 
 COMMANDS = {
+    "demo": "selector.cli.demo:demo",
     "dev": "selector.cli.dev:dev",
+    "serve": "selector.cli.serve:serve",
+    "apply": "selector.cli.apply:apply",
+    "status": "selector.cli.status:status",
+    "history": "selector.cli.status:history",
+    "pause": "selector.cli.operate:pause",
+    "resume": "selector.cli.operate:resume",
+    "stop": "selector.cli.operate:stop",
+    "archive": "selector.cli.operate:archive",
+    "disable": "selector.cli.operate:disable",
+    "enable": "selector.cli.operate:enable",
+    "pin": "selector.cli.operate:pin",
+    "unpin": "selector.cli.operate:unpin",
+    "exclude": "selector.cli.operate:exclude",
     "worker": "selector.cli.worker:worker",
+    "replay": "selector.cli.replay:replay",
+    "report": "selector.cli.report:report",
+    "evaluate": "selector.cli.evaluate:evaluate",
+    "allocate": "selector.cli.allocate:allocate",
+    "doctor": "selector.cli.doctor:doctor",
 }
 
 

@@ -1,11 +1,14 @@
 """What the commands that read and print tables share."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import click
+
+from selector.offline.printable import printable
 
 file_type = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -22,6 +25,14 @@ _READING = {
     ),
     "sheet": click.option("--sheet", help="The workbook's sheet, where several hold a table."),
 }
+
+
+class Between(click.FloatRange):
+    """A range that NaN is not in."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return self.fail("it is not a number", param, ctx) if math.isnan(number) else number
 
 
 def with_reading(command: Callable[..., None]) -> Callable[..., None]:
@@ -42,3 +53,25 @@ def with_reading(command: Callable[..., None]) -> Callable[..., None]:
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
         click.echo(note, err=True)
+
+
+def print_table(rows: Iterable[dict[str, str]]) -> None:
+    """Prints rows of cells by heading: a name, then figures. No cell is read as markup."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for row in rows:
+        for heading in list(row)[len(table.columns) :]:
+            table.add_column(heading, justify="right" if table.columns else "left", overflow="fold")
+        table.add_row(*(Text(printable(cell)) for cell in row.values()))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000
+    console.print(table, "")
+
+
+def percent(rate: float) -> str:
+    return f"{rate:.{2 if rate >= 0.01 else 3}%}"

@@ -26,7 +26,7 @@ _PLAIN = re.compile(r"\d+(\.\d+)?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _DIGITS = {
     mark: re.compile(
-        rf"[+-]?(?P<whole>\d*|[1-9]\d{{0,2}}(?:[{other} '’]\d{{2,3}})*[{other} '’]\d{{3}})"
+        rf"[+-]?(?P<whole>\d*|[1-9]\d{{0,2}}(?:[{other} '\u2019]\d{{2,3}})*[{other} '\u2019]\d{{3}})"
         rf"(?:[{mark}](?P<fraction>\d*))?(?P<exponent>[eE][+-]?\d+)?"
     )
     for mark, other in (".,", ",.")

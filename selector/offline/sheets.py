@@ -80,7 +80,7 @@ def _records(
             line = first + reader.line_num
     except csv.Error as error:
         raise AdpickError(
-            f"{path}, line {line}: {error}. Check that each quote is closed, just before a separator"
+            f"{path}, line {line}: {error}. Close each quote, just before a separator"
         ) from None
 
 
@@ -119,7 +119,7 @@ def _header_position(path: Path, top: Sequence[Row], missing: Missing) -> int:
     if lacking := missing(top[at]):
         found = [str(cell).strip()[:40] for cell in top[at][:30]]
         raise AdpickError(
-            f"{path} has no column {' or '.join(map(repr, lacking))}. The nearest thing to a header "
+            f"{path} has no column {' or '.join(map(repr, lacking))}. The likeliest header "
             f"is {found}. Add or rename the column"
         )
     return at
