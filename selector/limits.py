@@ -21,3 +21,4 @@ MAX_CACHED_ODDS = 200_000  # Probabilities that a process keeps for eligible lis
 MAX_EXPERIMENTS = 1_000_000  # Archived ones included.
 MAX_HEADER_BYTES = 64 * 1024
 MAX_BATCH_REPLY_BYTES = 32 * 1024 * 1024
+MAX_SPEC_BYTES = 800_000  # Leaves room in the record for a verdict and the controls.

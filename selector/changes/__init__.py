@@ -13,10 +13,12 @@ from selector.changes.controls import (
     unpin,
 )
 from selector.changes.definition import apply_spec, replaced_models
+from selector.changes.wording import describe
 
 __all__ = [
     "apply_spec",
     "archive",
+    "describe",
     "disable",
     "enable",
     "exclude",

@@ -2,11 +2,10 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from selector.experiment import Arm, Options
-from selector.limits import MAX_NAME_LENGTH, MAX_NESTING
+from selector.limits import MAX_NAME_LENGTH
 
 
 def definition_faults(name: str, options: Options, arms: Sequence[Arm]) -> list[str]:
@@ -23,15 +22,14 @@ def _name_faults(name: str) -> Iterator[str]:
 
 
 def _arm_faults(arms: Sequence[Arm]) -> Iterator[str]:
-    for name in _repeated(arm.name for arm in arms):
-        yield f"arm {name!r} is listed more than once"
+    for name, count in Counter(arm.name for arm in arms).items():
+        if count > 1:
+            yield f"arm {name!r} is listed more than once"
     for arm in arms:
         if len(arm.name) > MAX_NAME_LENGTH:  # An integer's digits.
             yield f"an arm's name has at most {MAX_NAME_LENGTH} characters"
         elif not arm.name.strip() or _has_control_characters(arm.name):
             yield f"the name of arm {arm.name!r} is blank or has control characters"
-        if _deeper_than(arm.payload, MAX_NESTING):
-            yield f"the payload of arm {arm.name!r} is nested more than {MAX_NESTING} deep"
     if sum(arm.max_share for arm in arms) < 1 - 1e-9:
         yield "the arms' max_share add up to less than 1, so some traffic would have no arm"
 
@@ -51,20 +49,7 @@ def _option_faults(options: Options, arms: Sequence[Arm]) -> Iterator[str]:
         yield "prior.rate is a click rate, so it must be below 1"
     if options.features and options.policy != "bootstrap":
         yield 'features need policy "bootstrap"'
-    for name in _repeated(feature.name for feature in options.features):
-        yield f"feature {name!r} is listed more than once"
-
-
-def _repeated(names: Iterable[str]) -> list[str]:
-    return [name for name, count in Counter(names).items() if count > 1]
 
 
 def _has_control_characters(text: str) -> bool:
     return any(unicodedata.category(character) in ("Cc", "Cs") for character in text)
-
-
-def _deeper_than(value: Any, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    children = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_deeper_than(child, levels - 1) for child in children)

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import replace
 
+from selector.bandit.features import check_features
 from selector.changes.checks import definition_faults
 from selector.errors import AdpickError, Conflict, TooLarge
 from selector.experiment import Arm, ArmOptions, ArmSpec, Experiment, Options, Spec
-from selector.limits import MAX_ARMS
+from selector.limits import MAX_ARMS, MAX_SPEC_BYTES
 
 FIXED_OPTIONS = ("replicates", "click_window_s", "reward", "features")
 """The stored counts are laid out by these."""
@@ -26,11 +27,15 @@ def apply_spec(
     ]
     if faults := definition_faults(name, options, listed):
         raise AdpickError("; ".join(faults))
+    arms = _merge(current.arms if current else (), listed)
+    check_features(options.features, len(arms), options.replicates)
+    if len(json.encode([options, arms])) > MAX_SPEC_BYTES:
+        raise TooLarge(f"an experiment's arms and options are at most {MAX_SPEC_BYTES:,} bytes")
     if current is None:
-        return Experiment(name=name, options=options, arms=tuple(listed), created_at=now)
+        return Experiment(name=name, options=options, arms=arms, created_at=now)
     if current.archived:
         raise Conflict(f"{name!r} is archived, and its name is not reused", "archived")
-    updated = replace(current, options=options, arms=_merge(current.arms, listed))
+    updated = replace(current, options=options, arms=arms)
     if faults := list(
         _conflicts(current, updated, replaced_models(current, spec) & arms_with_data)
     ):

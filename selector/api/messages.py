@@ -1,0 +1,108 @@
+"""The bodies of the HTTP API, apart from those that the events, policy and report define."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from selector.events import Click, Impression
+from selector.experiment import Experiment, Name
+from selector.limits import MAX_BATCH
+from selector.policy.messages import SelectRequest
+
+Time = Annotated[float | str, Meta(description="Epoch seconds, milliseconds or RFC 3339.")]
+_BATCH = Meta(max_length=MAX_BATCH)
+
+
+class SelectBatch(Struct):
+    requests: Annotated[list[SelectRequest], _BATCH]
+
+
+class Events(Struct, forbid_unknown_fields=True):
+    impressions: Annotated[list[Impression], _BATCH] | None = None
+    clicks: Annotated[list[Click], _BATCH] | None = None
+
+
+class Accepted(Struct):
+    """How many events Kafka has acknowledged."""
+
+    impressions: int
+    clicks: int
+
+
+class ArmChoice(Struct, forbid_unknown_fields=True):
+    arm: Name | int
+
+
+class WinnerChoice(Struct, forbid_unknown_fields=True):
+    """Without a winner: that of a verdict which is waiting, or else the arm with the top pbest."""
+
+    winner: Name | int | None = None
+
+
+class Span(Struct, forbid_unknown_fields=True):
+    start: Time = field(name="from")
+    end: Time = field(name="to")
+
+
+class OpenSpan(Struct, forbid_unknown_fields=True):
+    """An end that is left out has no bound."""
+
+    start: Time | None = field(name="from", default=None)
+    end: Time | None = field(name="to", default=None)
+
+
+class Outcome(Struct):
+    """What a change did, or in a dry run would do. With no `changes`, nothing was written."""
+
+    name: str
+    revision: int
+    changes: list[str]
+    dry_run: bool
+    experiment: Experiment
+
+
+class Revision(Struct):
+    revision: int
+    action: str
+    at: float
+    changes: list[str]
+
+
+class History(Struct):
+    history: list[Revision]
+
+
+class Replicates(Struct):
+    name: str
+    sums: list[float]
+    counts: list[int]
+
+
+class Bootstrap(Struct):
+    arms: list[Replicates]
+
+
+class Accounting(Struct):
+    """At rest, `read` is the sum of the others."""
+
+    read: int
+    counted: int
+    duplicate: int
+    late: int
+    orphan: int
+    waiting: int
+    rejected: int
+    ignored: int
+
+
+class Probe(Struct):
+    ready: bool
+    snapshot_age_s: float | None
+
+
+class Health(Probe):
+    """`lag_s` and `accounting` come from Redis, and are null while it has a fault."""
+
+    redis_fault: str | None
+    lag_s: float | None
+    accounting: dict[str, int] | None

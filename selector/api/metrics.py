@@ -1,0 +1,148 @@
+"""Prometheus metrics of the server. Labels are routes, codes, experiments and their best arms."""
+
+import asyncio
+import os
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from selector.api.bodies import ErrorReply
+from selector.api.messages import Health
+from selector.errors import AdpickError
+
+ROUTES = ("select", "batch", "grpc")
+
+_BUCKETS_S = (1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0)
+_FLUSH_S = 0.5
+_ARMS_SHOWN = 10
+
+
+class Timer:
+    """One route's latencies, added up in plain numbers until the next flush."""
+
+    def __init__(self, histogram: Histogram) -> None:
+        self._histogram = histogram
+        self._counts = [0] * (len(_BUCKETS_S) + 1)
+        self._total_s = 0.0
+
+    def observe(self, seconds: float) -> None:
+        self._counts[bisect_left(_BUCKETS_S, seconds)] += 1
+        self._total_s += seconds
+
+    def flush(self) -> None:
+        # The client library has no public way to make many observations at once.
+        for bucket, count in zip(self._histogram._buckets, self._counts, strict=True):
+            if count:
+                bucket.inc(count)
+        self._histogram._sum.inc(self._total_s)
+        self._counts, self._total_s = [0] * len(self._counts), 0.0
+
+
+class Meter:
+    """The client library takes a lock for each update, so requests are handed to it in batches."""
+
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        own = self._registry
+        if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+            MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
+            own = CollectorRegistry()
+        self._decisions = Counter(
+            "adpick_decisions", "Decisions made.", ["experiment"], registry=own
+        )
+        self._errors = Counter(
+            "adpick_errors", "Requests refused or failed.", ["code"], registry=own
+        )
+        latency = Histogram(
+            "adpick_select_seconds",
+            "Time taken to answer a select call.",
+            ["route"],
+            buckets=_BUCKETS_S,
+            registry=own,
+        )
+        self._errors.labels("internal")
+        self.decisions: dict[str, int] = defaultdict(int)
+        self.timers = {route: Timer(latency.labels(route)) for route in ROUTES}
+
+    def refusal(self, error: AdpickError) -> ErrorReply:
+        """Counts an error, and gives what the caller is to be told."""
+        self._errors.labels(error.code).inc()
+        return ErrorReply.of(error)
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_FLUSH_S)
+            self.flush()
+
+    def flush(self) -> None:
+        for experiment, count in self.decisions.items():
+            self._decisions.labels(experiment).inc(count)
+        self.decisions.clear()
+        for timer in self.timers.values():
+            timer.flush()
+
+    def exposition(self, health: Health, reports: Sequence[bytes]) -> bytes:
+        return generate_latest(self._registry) + generate_latest(_Pipeline(health, reports))
+
+
+class _ArmPbest(msgspec.Struct):
+    name: str
+    pbest: float | None = None
+
+
+class _Standing(msgspec.Struct):
+    name: str
+    state: str
+    arms: list[_ArmPbest]
+
+
+class _Pipeline(Collector):
+    """Figures read at the time of a scrape. Those from Redis are absent while it is down."""
+
+    def __init__(self, health: Health, reports: Sequence[bytes]) -> None:
+        self._health = health
+        self._reports = reports
+
+    def collect(self) -> Iterator[Metric]:
+        health = self._health
+        for name, meaning, value in (
+            ("ready", "Whether the server has a snapshot.", health.ready),
+            ("redis_up", "Whether the server can read Redis.", health.redis_fault is None),
+            ("snapshot_age_seconds", "Time since the snapshot was current.", health.snapshot_age_s),
+            ("pipeline_lag_seconds", "How far counting is behind the clock.", health.lag_s),
+        ):
+            if value is not None:
+                yield GaugeMetricFamily(f"adpick_{name}", meaning, value)
+        if health.accounting is not None:
+            yield from _accounting(health.accounting)
+        yield self._pbest()
+
+    def _pbest(self) -> Metric:
+        family = GaugeMetricFamily(
+            "adpick_pbest", "The chance that an arm is the best.", labels=["experiment", "arm"]
+        )
+        for text in self._reports:
+            report = msgspec.json.decode(text, type=_Standing)
+            arms = [] if report.state == "archived" else report.arms
+            for arm in sorted(arms, key=lambda arm: -(arm.pbest or 0))[:_ARMS_SHOWN]:
+                family.add_metric([report.name, arm.name], arm.pbest or 0)
+        return family
+
+
+def _accounting(accounting: dict[str, int]) -> Iterator[Metric]:
+    outcomes = dict(accounting)
+    yield CounterMetricFamily("adpick_events_read", "Events read.", outcomes.pop("read"))
+    # It falls when the impressions arrive, so it cannot be a counter.
+    yield GaugeMetricFamily(
+        "adpick_events_waiting", "Clicks ahead of their impressions.", outcomes.pop("waiting")
+    )
+    family = CounterMetricFamily("adpick_events", "Events, by outcome.", labels=["outcome"])
+    for outcome, count in outcomes.items():
+        family.add_metric([outcome], count)
+    yield family

@@ -1,0 +1,55 @@
+"""Reports, from the counts as they are in Redis now."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+
+from selector.experiment import Experiment
+from selector.report import Report, assess
+from selector.store.store import Store
+
+
+class _Revised(msgspec.Struct):
+    revision: int
+
+
+class Reporter:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # One thread, so that however many reports are asked for, select keeps most of its speed.
+        self._thread = ThreadPoolExecutor(1, "report")
+
+    async def report(self, experiment: Experiment) -> Report:
+        # Read first, so that the counts cover at least the time that it claims.
+        read_to = (await self._store.progress()).read_to
+        now = time.time()
+        counted = await self._store.counted(experiment, now)
+        assessment = await asyncio.get_running_loop().run_in_executor(
+            self._thread, assess, experiment, counted.tally, counted.holdout, now, read_to
+        )
+        return assessment.report
+
+    async def recent(self, experiments: Iterable[Experiment]) -> list[Report | msgspec.Raw]:
+        """The judge's last report of each, unless the experiment has changed since."""
+        stored = await self._store.reports()
+        reports: list[Report | msgspec.Raw] = []
+        for experiment in experiments:
+            text = stored.get(experiment.name)
+            if text and msgspec.json.decode(text, type=_Revised).revision >= experiment.revision:
+                reports.append(msgspec.Raw(text))
+            else:
+                reports.append(await self.report(experiment))
+        return reports
+
+    async def arms_with_data(self, experiment: Experiment) -> set[str]:
+        # Excluded events are data too: an exclusion can be undone.
+        whole = msgspec.structs.replace(experiment, exclusions=())
+        counted = await self._store.counted(whole, time.time())
+        shown = counted.tally.impressions.any(axis=0)
+        names = {arm.name for arm, has_data in zip(experiment.arms, shown, strict=True) if has_data}
+        if counted.holdout.impressions.any() and experiment.options.control is not None:
+            names.add(str(experiment.options.control))
+        return names

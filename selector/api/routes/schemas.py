@@ -1,0 +1,44 @@
+"""The API's description of itself, and of the messages on the topics."""
+
+from typing import Any
+
+import msgspec
+from litestar import get
+from litestar.params import FromPath
+
+from selector.api.openapi import openapi_document
+from selector.api.routes.wiring import AnyRequest
+from selector.errors import NotFound
+from selector.events import Click, Impression
+from selector.experiment import Spec
+from selector.policy.document import PolicyDocument
+from selector.report import Report
+from streams.messages import Alert, DeadLetter
+
+SCHEMAS = {
+    "impression": Impression,
+    "click": Click,
+    "report": Report,
+    "alert": Alert,
+    "dead-letter": DeadLetter,
+    "experiment": Spec,
+    "policy": PolicyDocument,
+}
+
+
+@get("/openapi.json")
+async def openapi(request: AnyRequest) -> dict[str, Any]:
+    """This document."""
+    return openapi_document(request.app)
+
+
+@get("/v1/schemas/{name:str}", names=list(SCHEMAS))
+async def schema(name: FromPath[str]) -> dict[str, Any]:
+    """The JSON Schema of a message."""
+    if name not in SCHEMAS:
+        raise NotFound(f"there is no schema {name!r}; there are {', '.join(SCHEMAS)}")
+    dialect = "https://json-schema.org/draft/2020-12/schema"
+    return {"$schema": dialect, **msgspec.json.schema(SCHEMAS[name])}
+
+
+handlers = [openapi, schema]

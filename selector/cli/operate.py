@@ -1,0 +1,130 @@
+"""The commands that control a running experiment."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from selector.cli.arguments import complete_arm, complete_experiment, connect, moment
+from selector.cli.options import SERVER, with_settings
+from selector.cli.output import json_option, print_json
+from selector.settings import Settings
+
+Request = tuple[str, dict[str, Any]]
+
+dry_run_option = click.option("--dry-run", is_flag=True, help="Only say what would change.")
+_arm = click.argument("arm", shell_complete=complete_arm)
+
+
+def print_outcome(outcome: dict[str, Any]) -> None:
+    name, revision = outcome["name"], outcome["revision"]
+    if not outcome["changes"]:
+        click.echo(f"{name}: unchanged (revision {revision})")
+        return
+    where = "dry run, not applied" if outcome["dry_run"] else f"revision {revision}"
+    click.echo(f"{name}: {'; '.join(outcome['changes'])} ({where})")
+
+
+def _control(request: Callable[..., Request]) -> click.Command:
+    """Makes a command of a function that gives the action and the body to send for NAME."""
+
+    @click.command
+    @click.argument("name", shell_complete=complete_experiment)
+    @dry_run_option
+    @click.option("--if-revision", type=int, help="Refuse if the experiment is at another one.")
+    @json_option
+    @with_settings(*SERVER)
+    @functools.wraps(request)
+    def run(
+        settings: Settings,
+        name: str,
+        dry_run: bool,
+        if_revision: int | None,
+        as_json: bool,
+        **values: Any,
+    ) -> None:
+        action, body = request(**values)
+        headers = {} if if_revision is None else {"if-match": f'"{if_revision}"'}
+        outcome = connect(settings).call(
+            "POST", name, action, json=body, headers=headers, params={"dry_run": dry_run}
+        )
+        (print_json if as_json else print_outcome)(outcome)
+
+    return run
+
+
+@_control
+def pause() -> Request:
+    """Freeze the traffic shares. Counting goes on."""
+    return "pause", {}
+
+
+@_control
+def resume() -> Request:
+    """End a pause, or set a verdict aside and learn on."""
+    return "resume", {}
+
+
+@click.option("--winner", metavar="ARM", shell_complete=complete_arm, help="The arm that wins.")
+@_control
+def stop(winner: str | None) -> Request:
+    """Give a winner all the traffic.
+
+    Without --winner, this promotes a verdict that is waiting, or else the arm with the top pbest.
+    """
+    return "stop", {"winner": winner}
+
+
+@_control
+def archive() -> Request:
+    """End an experiment for good.
+
+    Select refuses it from then on. Its report stays, and its name cannot be used again.
+    """
+    return "archive", {}
+
+
+@_arm
+@_control
+def disable(arm: str) -> Request:
+    """Take an arm out of the traffic until `enable`."""
+    return "disable", {"arm": arm}
+
+
+@_arm
+@_control
+def enable(arm: str) -> Request:
+    """Put a disabled arm back."""
+    return "enable", {"arm": arm}
+
+
+@_arm
+@_control
+def pin(arm: str) -> Request:
+    """Send all traffic to one arm until `unpin`."""
+    return "pin", {"arm": arm}
+
+
+@_control
+def unpin() -> Request:
+    """End a pin."""
+    return "unpin", {}
+
+
+@click.option("--undo", is_flag=True, help="Undo the exclusions that overlap the span, or all.")
+@click.option("--to", "end", type=moment, metavar="TIME", help="The span's end.")
+@click.option("--from", "start", type=moment, metavar="TIME", help="The span's start.")
+@_control
+def exclude(start: float | None, end: float | None, undo: bool) -> Request:
+    """Take a span of time out of the statistics.
+
+    This reopens the verdict. Older counts are kept in longer periods, so the span may widen: the
+    one really excluded is printed.
+
+    TIME is 2027-01-02T14:00Z (local time if it has no zone), 90m (that long ago; also s, h and d),
+    now, or epoch seconds.
+    """
+    if not undo and (start is None or end is None):
+        raise click.UsageError("give the span with --from and --to")
+    return "include" if undo else "exclude", {"from": start, "to": end}
