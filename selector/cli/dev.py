@@ -1,7 +1,6 @@
 """`adpick dev`."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +11,7 @@ import msgspec
 import platformdirs
 
 from selector.cli.options import INPUTS, TOKENS, Command, with_settings
-from selector.errors import AdpickError
+from selector.files import write_atomically
 from selector.settings import Settings
 
 if TYPE_CHECKING:
@@ -95,9 +94,7 @@ def dev(
         }
         click.echo(_greeting(stack, addresses, layout.data_dir))
         with _announced(ready_file, addresses) if ready_file else contextlib.nullcontext():
-            while True:
-                stack.check()
-                time.sleep(0.2)
+            stack.watch()
 
 
 def _greeting(stack: "Stack", addresses: dict[str, str | None], data_dir: Path | None) -> str:
@@ -124,13 +121,7 @@ def _greeting(stack: "Stack", addresses: dict[str, str | None], data_dir: Path |
 @contextlib.contextmanager
 def _announced(ready_file: Path, addresses: dict[str, str | None]) -> Iterator[None]:
     """The file appears whole, and is there only while everything runs."""
-    draft = ready_file.with_name(f"{ready_file.name}.draft")
-    try:
-        ready_file.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(msgspec.json.encode(addresses))
-        draft.replace(ready_file)
-    except OSError as error:
-        raise AdpickError(f"cannot write {ready_file}: {error.strerror}") from None
+    write_atomically(ready_file, msgspec.json.encode(addresses))
     try:
         yield
     finally:

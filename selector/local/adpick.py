@@ -29,9 +29,10 @@ class _Service(Process):
         self.port = port or free_port()
         self.url = f"http://{HOST}:{self.port}"
         command = [*ADPICK, self.subcommand, f"--port={self.port}", *args]
-        super().__init__(
-            type(self).__name__, command, folder, {**settings.environ(), **(env or {})}
-        )
+        # What the settings leave unset must not reach the child from our own environment.
+        unset = {f"ADPICK_{name.upper()}": "" for name in Settings.model_fields}
+        variables = {**unset, **settings.environ(), **(env or {})}
+        super().__init__(type(self).__name__, command, folder, variables)
         self.log = self.log.with_stem(f"{self.log.stem}-{self.port}")
 
     def is_ready(self) -> bool:

@@ -12,6 +12,9 @@ from selector.local.process import Process
 KAFKA_VERSION = "4.1.2"
 _OLDEST_JAVA = 17
 
+# A fetched JDK has roots of its own, which leave out any that this machine adds for a proxy.
+_SYSTEM_ROOTS = Path("/etc/ssl/certs/java/cacerts")
+
 
 def java_command(main_class: str, *args: str) -> list[str]:
     """The command that runs a class with Kafka's jars on its path."""
@@ -39,7 +42,8 @@ def _fetch_jars(folder: Path) -> None:
         f"-Dkafka.version={KAFKA_VERSION}",
         "-DoutputDirectory=lib",
         "-DincludeScope=runtime",
-        "dependency:copy-dependencies",
+        *([f"-Djavax.net.ssl.trustStore={_SYSTEM_ROOTS}"] if _SYSTEM_ROOTS.exists() else []),
+        "org.apache.maven.plugins:maven-dependency-plugin:3.7.0:copy-dependencies",
     ]
     java_home = Path(_java_program()).resolve().parents[1]
     # On macOS the java on PATH is a launcher outside any JDK, and Maven finds the JDK by itself.

@@ -21,6 +21,10 @@ ONE_NODE = {
     "transaction.state.log.num.partitions": 1,
     "group.initial.rebalance.delay.ms": 0,
 }
+_PROTOCOLS = (
+    "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,"
+    "SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL"
+)
 
 
 class ApacheKafka(Process):
@@ -47,6 +51,7 @@ class ApacheKafka(Process):
         self.config = {
             **ONE_NODE,
             "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
+            "listener.security.protocol.map": _PROTOCOLS,
             "controller.quorum.bootstrap.servers": controller,
             "log.dirs": self._data,
             "log.cleaner.dedupe.buffer.size": 16 << 20,

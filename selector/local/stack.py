@@ -3,10 +3,11 @@
 import contextlib
 import signal
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NoReturn
 
 from pydantic import SecretStr
 
@@ -39,12 +40,17 @@ class Layout:
 class Stack:
     settings: Settings
     logs: Path
-    processes: list[Process] = field(default_factory=list)
+    processes: list[Process]
 
     def check(self) -> None:
         """Raises if a part has died."""
         for process in self.processes:
             process.check()
+
+    def watch(self) -> NoReturn:
+        while True:
+            self.check()
+            time.sleep(0.2)
 
 
 @contextlib.contextmanager
