@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo dev up test chaos bench lint constraints
+.PHONY: demo dev up test chaos bench lint constraints proto
 
 demo: .venv/.has-adpick
 	$(BIN)/adpick demo $(ARGS)
@@ -28,6 +28,9 @@ lint: .venv/.has-test
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+proto: .venv/.has-test
+	cd selector/api/proto && ../../../$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. *.proto
 
 # Pins the newest versions that pyproject.toml allows, for every platform and Python.
 constraints: $(BIN)/python

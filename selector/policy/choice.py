@@ -3,16 +3,14 @@
 from bisect import bisect
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
-import msgspec
 import numpy as np
 
 from selector.bandit import features
 from selector.bandit.arrays import Seeds
 from selector.bandit.ranking import Ranked, rank
-from selector.errors import AdpickError, Conflict, TooLarge
-from selector.limits import MAX_ECHO_BYTES
+from selector.errors import Conflict
+from selector.policy.echo import check_echo
 from selector.policy.entropy import GENERATOR, new_decision_id
 from selector.policy.lottery import CACHE, Lottery
 from selector.policy.messages import Ad, Decision, SelectRequest
@@ -67,7 +65,7 @@ class Policy:
     def _lottery(self, request: SelectRequest) -> Lottery:
         context = self._odds.no_context
         if request.context is not None:
-            _check_echo(request.context, request.slots or 1)
+            check_echo(request.context, request.slots or 1)
             if self._context_matters:
                 context = features.encode(self.document.features, request.context)
         eligible = None if request.arms is None else frozenset(map(self._row_of, request.arms))
@@ -135,18 +133,6 @@ class Policy:
 
 def _known(rows: frozenset[int | None]) -> list[int]:
     return sorted(row for row in rows if row is not None)
-
-
-def _check_echo(context: dict[str, Any], copies: int) -> None:
-    """The context must fit in the events that repeat it."""
-    try:
-        size = len(msgspec.json.encode(context))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise AdpickError(f"`context` is not JSON: {error}") from None
-    if size * copies > MAX_ECHO_BYTES:
-        raise TooLarge(
-            f"`context` has {size:,} bytes; the limit is {MAX_ECHO_BYTES:,}, divided by `slots`"
-        )
 
 
 def _ad(decision: Decision, slot: int, ranked: Ranked) -> Ad:

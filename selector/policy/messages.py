@@ -2,22 +2,32 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, ValidationError, convert
 
 from selector.bandit.ranking import Candidate
-from selector.experiment import Name
-from selector.limits import MAX_ARMS, MAX_CANDIDATES, MAX_ID_LENGTH, MAX_SLOTS
+from selector.errors import AdpickError
+from selector.limits import MAX_ARMS, MAX_CANDIDATES, MAX_ID_LENGTH, MAX_NAME_LENGTH, MAX_SLOTS
+
+_Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)] | int
 
 
 class SelectRequest(Struct, gc=False):
     """`arms` lists those that are eligible. `slots` of the `candidates` are returned, or one."""
 
-    experiment: Name | int
-    arms: Annotated[list[Name | int], Meta(max_length=MAX_ARMS)] | None = None
+    experiment: _Name
+    arms: Annotated[list[_Name], Meta(max_length=MAX_ARMS)] | None = None
     unit: Annotated[str, Meta(max_length=MAX_ID_LENGTH)] | int | None = None
     context: dict[str, Any] | None = None
     candidates: Annotated[list[Candidate], Meta(max_length=MAX_CANDIDATES)] | None = None
     slots: Annotated[int, Meta(ge=1, le=MAX_SLOTS)] | None = None
+
+
+def checked(fields: dict[str, Any]) -> SelectRequest:
+    """A request from Python values, held to the same rules as one in JSON."""
+    try:
+        return convert(fields, SelectRequest)
+    except (ValidationError, UnicodeError) as error:
+        raise AdpickError(str(error)) from None
 
 
 class Ad(Struct, gc=False, omit_defaults=True):

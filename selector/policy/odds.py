@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from selector.bandit import features, matching
+from selector.bandit import features
 from selector.bandit.arrays import Floats
 from selector.bandit.linear import Ensemble
+from selector.bandit.matching import shares, spread
 from selector.policy.schema import PolicyDocument
 
 
@@ -47,11 +48,11 @@ class Odds:
         floor, epsilon = document.floor, document.epsilon
         if self._ensemble is None:
             rates = document.rates.array()[index]
-            return matching.shares(rates, measuring, floor=floor, epsilon=epsilon, caps=caps)
+            return shares(rates, measuring, floor=floor, epsilon=epsilon, caps=caps)
         wins = np.zeros(len(rows))
         if not measuring.all():
             wins[~measuring] = self._ensemble.wins(context, np.array(rows)[~measuring])
-        return matching.spread(wins, measuring, floor=floor, epsilon=epsilon, caps=caps)
+        return spread(wins, measuring, floor=floor, epsilon=epsilon, caps=caps)
 
 
 def _normalised(weights: list[float]) -> list[float]:

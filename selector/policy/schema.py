@@ -1,12 +1,13 @@
 """The policy document: all that is needed to choose an arm. docs/policy.md specifies it."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from selector.bandit.arrays import Floats
 from selector.bandit.features import Feature
+from selector.limits import MAX_BATCH
 
 
 class Matrix(Struct, frozen=True):
@@ -51,3 +52,19 @@ class PolicyDocument(Struct, frozen=True, kw_only=True):
     rates: Matrix  # [arms, replicates]
     features: tuple[Feature, ...]
     models: Matrix | None  # [members, arms, 1 + encoded features]
+
+
+class PolicyQuery(Struct):
+    """The ETag of the document that a client holds for each experiment, or "" if it has none."""
+
+    etags: Annotated[dict[str, str], Meta(max_length=MAX_BATCH)]
+
+
+class TaggedDocument(Struct):
+    etag: str
+    document: PolicyDocument
+
+
+class PolicyUpdates(Struct):
+    changed: list[TaggedDocument]
+    unknown: list[str]

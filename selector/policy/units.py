@@ -32,4 +32,4 @@ def sticky_position(experiment: str, unit: str, keys: Seeds, probabilities: Floa
 
 
 def _hash(purpose: str, experiment: str, text: str) -> int:
-    return xxh64_intdigest(f"{purpose}\n{experiment}\n{text}".encode())
+    return xxh64_intdigest(f"{purpose}\n{experiment}\n{text}".encode(errors="surrogatepass"))

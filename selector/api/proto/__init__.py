@@ -1,0 +1,1 @@
+"""The gRPC schema, and the code that `make proto` generates from it."""

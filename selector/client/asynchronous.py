@@ -1,0 +1,43 @@
+"""The client for asyncio. The network is left to threads, so the event loop never waits for it."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from selector.client.base import BaseClient, Candidates, Id, checked_request
+from selector.policy.messages import Decision
+
+
+class AsyncClient(BaseClient):
+    """As `Client`. `impression` and `click` only queue an event, so they are not awaited."""
+
+    async def __aenter__(self) -> Self:
+        try:
+            await asyncio.to_thread(self._policies.load, self._experiments)
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def select(
+        self,
+        experiment: Id,
+        arms: Sequence[Id] | None = None,
+        unit: Id | None = None,
+        context: Mapping[str, Any] | None = None,
+        candidates: Candidates | None = None,
+        slots: int | None = None,
+    ) -> Decision:
+        request = checked_request(experiment, arms, unit, context, candidates, slots)
+        name = str(experiment)
+        policy = self._held.get(name) or await asyncio.to_thread(self._policies.get, name)
+        return policy.select(request)
+
+    async def flush(self) -> None:
+        await asyncio.to_thread(self._outbox.flush)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._close)

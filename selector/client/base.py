@@ -1,0 +1,159 @@
+"""What the two clients share: everything that never waits for the network."""
+
+import os
+import time
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from selector.bandit.ranking import Candidate
+from selector.client.connection import Connection
+from selector.client.outbox import Outbox
+from selector.client.policies import Policies
+from selector.errors import AdpickError
+from selector.events import BadEvent, Click, Impression, check_size, convert
+from selector.policy.messages import Ad, Decision, SelectRequest, checked
+
+Id = str | int
+Candidates = Sequence[Candidate | Mapping[str, Any]]
+
+_OPEN: weakref.WeakSet["BaseClient"] = weakref.WeakSet()
+
+
+class BaseClient:
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        experiments: Iterable[Id] = (),
+        refresh_s: float = 0.5,
+        max_buffer_bytes: int = 32 * 1024 * 1024,
+        close_timeout_s: float = 10.0,
+    ) -> None:
+        """`url` and `token` default to ADPICK_URL and ADPICK_CLIENT_TOKEN.
+
+        The policies of `experiments` are fetched on entering the `with` block, and any other on its
+        first use. Closing waits `close_timeout_s` for a server that does not take the last events.
+        """
+        if not refresh_s > 0:
+            raise AdpickError("refresh_s must be above 0")
+        if isinstance(experiments, str):
+            raise AdpickError("experiments is a list of names, not one name")
+        self._url = url or os.environ.get("ADPICK_URL") or "http://127.0.0.1:8000"
+        # A server's variable may list several tokens.
+        self._token = (token or os.environ.get("ADPICK_CLIENT_TOKEN", "")).split(",")[0].strip()
+        self._experiments = [str(name) for name in experiments]
+        self._outbox_limits = max_buffer_bytes, close_timeout_s
+        self._connect()
+        self._policies = Policies(self._connection, refresh_s)
+        self._held = self._policies.held
+        self._stop_following = weakref.finalize(self, self._policies.stop)
+        _OPEN.add(self)
+
+    @property
+    def pending(self) -> int:
+        """Events that Kafka has not acknowledged yet."""
+        return len(self._outbox)
+
+    @property
+    def dropped(self) -> int:
+        """Events that this process gave up on. The logger `adpick.client` says why."""
+        return self._outbox.dropped
+
+    @property
+    def policy_age_s(self) -> float:
+        """Time since the server last confirmed the policies."""
+        return self._policies.age_s
+
+    def impression(self, shown: Decision | Ad) -> bool:
+        """Queues the impression, or one for each of a decision's ads. False if any was dropped."""
+        if isinstance(shown, Decision) and shown.ads is not None:
+            queued = [self.impression(ad) for ad in shown.ads]
+            return all(queued)
+        event = Impression(
+            shown.decision_id,
+            shown.experiment,
+            shown.arm,
+            time.time(),
+            shown.unit,
+            shown.probability,
+            shown.context,
+            shown.restricted or None,
+        )
+        return self._outbox.add("impressions", _encode(event))
+
+    def click(self, decision_id: Id, value: float | None = None) -> bool:
+        """Queues the click. False if it was dropped."""
+        fields = _plain({"decision_id": decision_id, "ts": time.time(), "value": value})
+        return self._outbox.add("clicks", _encode(convert(fields, Click)))
+
+    def _connect(self) -> None:
+        self._connection = Connection(self._url, self._token)
+        self._outbox = Outbox(self._connection, *self._outbox_limits)
+
+    def _close(self) -> None:
+        _OPEN.discard(self)
+        self._stop_following()
+        self._outbox.close()
+        self._policies.wait_until_stopped()
+        self._connection.close()
+
+
+def checked_request(
+    experiment: Id,
+    arms: Iterable[Id] | None,
+    unit: Id | None,
+    context: Mapping[str, Any] | None,
+    candidates: Candidates | None,
+    slots: int | None,
+) -> SelectRequest:
+    fields = {
+        "experiment": experiment,
+        "arms": arms,
+        "unit": unit,
+        "context": context and _plain(context),
+        "candidates": candidates,
+        "slots": slots,
+    }
+    try:
+        return checked(fields)
+    except AdpickError:
+        # Unwrapping numpy's scores doubles the cost of candidates, so it is not done up front.
+        return checked(_plain(fields))
+
+
+def _plain(value: object) -> Any:
+    """A copy in Python's own types, for numbers that come straight from a model."""
+    try:
+        return msgspec.to_builtins(value, enc_hook=_from_numpy)
+    except (TypeError, RecursionError) as error:
+        raise AdpickError(f"not a JSON value: {error}") from None
+
+
+def _from_numpy(value: object) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(type(value).__name__)
+
+
+def _encode(event: Impression | Click) -> bytes:
+    try:
+        record = msgspec.json.encode(event)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise BadEvent(f"the event is not JSON: {error}") from None
+    check_size(record)
+    return record
+
+
+def _restart_after_fork() -> None:
+    """A child keeps the policies. Its parent keeps the sockets, and sends what was queued."""
+    for client in list(_OPEN):
+        client._connect()
+        client._policies.start(client._connection)
+
+
+os.register_at_fork(after_in_child=_restart_after_fork)

@@ -1,0 +1,113 @@
+"""The policies that a client uses, fetched on first use and kept fresh by a thread."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable
+
+import msgspec
+
+from selector.client.connection import Connection
+from selector.errors import AdpickError, NotFound, Unavailable
+from selector.limits import MAX_BATCH
+from selector.policy.choice import Policy
+from selector.policy.schema import PolicyQuery, PolicyUpdates
+
+log = logging.getLogger("adpick.client")
+
+_TIMEOUT_S = 2.0
+
+
+class Policies:
+    def __init__(self, connection: Connection, refresh_s: float) -> None:
+        self.held: dict[str | int, Policy] = {}
+        self._refresh_s = refresh_s
+        self._etags: dict[str, str] = {}  # Of every experiment that is followed; "" until held.
+        self._failure: AdpickError | None = None
+        self._confirmed_at = time.monotonic()
+        self.start(connection)
+
+    def start(self, connection: Connection) -> None:
+        """Also after a fork, which ends the thread and may leave the lock held."""
+        self._connection = connection
+        self._updating = threading.Lock()
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._follow, name="adpick-policies", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._closed.set()
+
+    def wait_until_stopped(self) -> None:
+        self._thread.join()
+        self.held.clear()
+
+    @property
+    def age_s(self) -> float:
+        return time.monotonic() - self._confirmed_at
+
+    def get(self, name: str) -> Policy:
+        self.load([name])
+        return self.held[name]
+
+    def load(self, names: Iterable[str]) -> None:
+        """While the server is failing, only the thread waits for it: callers fail at once."""
+        if self._closed.is_set():
+            raise AdpickError("the client is closed", "closed")
+        missing = [name for name in names if name not in self.held]
+        failure = self._failure
+        if missing and failure:
+            raise _copy(failure)
+        if missing:
+            self._update(missing)
+        for name in missing:
+            if name not in self.held:
+                raise NotFound(f"there is no experiment {name!r}", "unknown_experiment")
+
+    def _follow(self) -> None:
+        while not self._closed.wait(self._refresh_s):
+            was_failing = self._failure is not None
+            try:
+                names = list(self._etags)
+                for first in range(0, len(names), MAX_BATCH):
+                    self._update(names[first : first + MAX_BATCH])
+                self._confirmed_at = time.monotonic()
+            except AdpickError as error:
+                if not was_failing:
+                    log.warning("adpick keeps choosing by the policies that it has: %s", error)
+
+    def _update(self, names: list[str]) -> None:
+        asked = {name: self._etags.setdefault(name, "") for name in names}
+        try:
+            updates = self._fetch(asked)
+        except AdpickError as error:
+            self._failure = error
+            raise
+        self._failure = None
+        with self._updating:
+            self._apply(updates)
+
+    def _fetch(self, etags: dict[str, str]) -> PolicyUpdates:
+        query = msgspec.json.encode(PolicyQuery(etags))
+        reply = self._connection.post("/v1/policies", query, _TIMEOUT_S)
+        try:
+            return msgspec.json.decode(reply, type=PolicyUpdates)
+        except msgspec.DecodeError as error:
+            raise Unavailable(f"this client cannot read the server's policies: {error}") from None
+
+    def _apply(self, updates: PolicyUpdates) -> None:
+        for update in updates.changed:
+            name = update.document.experiment
+            self.held[name] = Policy(update.document)
+            self._etags[name] = update.etag
+        for name in updates.unknown:
+            # One that is held stays: behind a balancer, this server may not have heard of it yet.
+            if name not in self.held:
+                self._etags.pop(name, None)
+
+
+def _copy(error: AdpickError) -> AdpickError:
+    """Raising one exception again and again would grow its traceback without end."""
+    fresh = type(error)(str(error), error.code)
+    fresh.status = error.status
+    return fresh
