@@ -72,6 +72,7 @@ class Experiment(Struct, frozen=True, kw_only=True):
     created_at: float
     number: int = 0  # Given by the control log, from 1.
     revision: int = 0  # Likewise.
+    changed_at: float = 0  # When the control log took this revision.
     paused_shares: dict[str, float] | None = None
     pinned: str | None = None
     verdict: Verdict | None = None

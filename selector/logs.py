@@ -6,7 +6,8 @@ import sys
 import structlog
 
 
-def configure_logs() -> None:
+def configure_logs(quiet: bool = False) -> None:
+    """`quiet` is for commands, whose one error message says what went wrong."""
     shared: list[structlog.typing.Processor] = [
         structlog.stdlib.add_log_level,
         structlog.stdlib.add_logger_name,
@@ -23,6 +24,6 @@ def configure_logs() -> None:
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=shared))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     for package in ("selector", "streams"):
-        logging.getLogger(package).setLevel(logging.INFO)
+        logging.getLogger(package).setLevel(logging.ERROR if quiet else logging.INFO)
     # aiokafka logs every failed attempt to reconnect; we log each outage once.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)

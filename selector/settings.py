@@ -28,7 +28,8 @@ class Settings(BaseSettings):
     kafka_key_file: Path | None = Field(None, description="Key of the client certificate (PEM).")
 
     redis: SecretStr = Field(
-        SecretStr("redis://127.0.0.1:6379"), description="Redis URL: redis://, or rediss:// for TLS."
+        SecretStr("redis://127.0.0.1:6379"),
+        description="Redis URL: redis://, or rediss:// for TLS.",
     )
     redis_cluster: bool = Field(False, description="The Redis URL is a node of a Redis Cluster.")
 

@@ -40,7 +40,7 @@ class Cluster:
             if code not in (0, errors.TopicAlreadyExistsError.errno):
                 cause = message or errors.for_code(code).__name__
                 raise AdpickError(
-                    f"cannot create the topic {name}: {cause} `adpick topics` prints what to create."
+                    f"cannot create the topic {name} ({cause}). `adpick topics` prints them all."
                 )
 
     async def partition_counts(self, topics: Sequence[str]) -> dict[str, int]:
@@ -52,7 +52,7 @@ class Cluster:
         return {topic["topic"]: len(topic["partitions"]) for topic in described}
 
     async def partitions(self, topics: Sequence[str]) -> list[TopicPartition]:
-        """Of topics that must exist. Unlike `partition_counts` it cannot make a broker create one."""
+        """Of existing topics. Unlike `partition_counts`, it cannot make a broker create one."""
         if missing := set(topics) - set(await self.admin.list_topics()):
             raise NotFound(f"there is no topic {min(missing)}")
         counts = await self.partition_counts(topics)
@@ -107,6 +107,7 @@ async def read_range(
             consumer.seek(partition, offset)
         while unread:
             for partition, records in (await consumer.getmany(timeout_ms=200)).items():
-                yield [r for r in records if ends is None or r.offset < ends[partition]]
+                if wanted := [r for r in records if ends is None or r.offset < ends[partition]]:
+                    yield wanted
             if ends is not None:
                 unread = {each for each in unread if await consumer.position(each) < ends[each]}

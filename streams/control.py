@@ -132,7 +132,11 @@ class ControlLog:
 
     def before(self, change: Change) -> Experiment | None:
         revision = change.experiment.revision
-        return self._histories[change.experiment.name][revision - 2].experiment if revision > 1 else None
+        return (
+            self._histories[change.experiment.name][revision - 2].experiment
+            if revision > 1
+            else None
+        )
 
     async def change(
         self,
@@ -252,7 +256,7 @@ class ControlLog:
         if change.experiment.revision != len(history) + 1:
             return
         number = self.experiments[name].number if history else len(self.experiments) + 1
-        change.experiment = replace(change.experiment, number=number)
+        change.experiment = replace(change.experiment, number=number, changed_at=change.at)
         self.experiments[name] = self.numbered[number] = change.experiment
         history.append(change)
         self.changes.append(change)

@@ -42,7 +42,7 @@ class Cursor(Struct, dict=True):
         return self._positions[topic, partition]
 
     def admit(self, block: Block) -> Ints:
-        """For each of the block's sources, the first offset not yet seen. All then count as seen."""
+        """For each of the block's sources, the first offset not seen before this block."""
         firsts = np.zeros(len(block.sources), np.int64)
         for index, source in enumerate([] if block.redriven else block.sources):
             seen = self.sources[self.position(source.topic, source.partition)]
@@ -58,7 +58,9 @@ class Cursor(Struct, dict=True):
         """Time moves with the slowest partition, and never with a clock."""
         if not block.partitions:
             return
-        self.partitions = {t: max(n, self.partitions.get(t, 0)) for t, n in block.partitions.items()}
+        self.partitions = {
+            t: max(n, self.partitions.get(t, 0)) for t, n in block.partitions.items()
+        }
         slowest = min(
             self.sources[self.position(topic, partition)].read_to_ms
             for topic, count in self.partitions.items()

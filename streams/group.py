@@ -47,6 +47,10 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self.check()
         self.consumer.seek(partition, offset)
 
+    async def position(self, partition: TopicPartition) -> int:
+        self.check()
+        return int(await self.consumer.position(partition))
+
     async def poll(
         self, timeout_s: float, max_records: int | None = None
     ) -> dict[TopicPartition, list[ConsumerRecord]]:
@@ -69,7 +73,9 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         try:
             async with asyncio.timeout(_JOIN_TIMEOUT_S):  # It waits out any rebalance.
                 return dict(
-                    await self.consumer.getmany(timeout_ms=timeout_s * 1000, max_records=max_records)
+                    await self.consumer.getmany(
+                        timeout_ms=timeout_s * 1000, max_records=max_records
+                    )
                 )
         except NoOffsetForPartitionError:
             return {}  # The seek has not been made yet.

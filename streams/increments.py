@@ -117,7 +117,10 @@ def _replicate_rows(events: _Events, rewards: Ints, like: Experiment, now: float
     for clicked, part in enumerate([sums[:, :, :split], sums[:, :, split:]]):
         places = np.flatnonzero(events.clicked[order] == clicked)
         for start in range(0, len(places), step):
-            chosen, group = order[places[start : start + step]], groups[places[start : start + step]]
+            chosen, group = (
+                order[places[start : start + step]],
+                groups[places[start : start + step]],
+            )
             features = events.features[chosen]
             moments = (
                 bootstrap.reward_moments(features, rewards[chosen])

@@ -53,13 +53,17 @@ class Join:
     ) -> None:
         self.cursor = cursor
         self.accounting = dict(accounting)
-        self.ledgers = {name: Ledger(row_type(name)) for name in (WAITING, REJECTED, *cursor.ledgers)}
+        self.ledgers = {
+            name: Ledger(row_type(name)) for name in (WAITING, REJECTED, *cursor.ledgers)
+        }
         self._experiments = experiments
         self._windows_ms = np.zeros(1, np.int64)
+        self._letters: list[DeadLetter] = []
         self._begin()
 
-    def apply(self, block: Block) -> None:
+    def apply(self, block: Block) -> list[DeadLetter]:
         """The caller has made sure that every experiment in the block is known."""
+        self._letters = []
         firsts = self.cursor.admit(block)
 
         def unseen(rows: Rows) -> Flags:
@@ -76,20 +80,20 @@ class Join:
             self._count(read=len(late), late=late.sum(), ignored=(~late).sum())
         self.cursor.advance(block)
         self._seal()
+        return self._letters
 
-    def drain(self, now: float) -> tuple[Update, list[DeadLetter]]:
+    def drain(self, now: float) -> Update:
         """What has changed since the last call."""
         self.cursor.ledgers = [name for name, ledger in self.ledgers.items() if ledger.stored]
         cells = self._increments.cells(now)
-        drained = Update(self.cursor.encode(), cells, self._chunks, self._expired), self._letters
+        update = Update(self.cursor.encode(), cells, self._chunks, self._expired)
         self._begin()
-        return drained
+        return update
 
     def _begin(self) -> None:
         self._increments = Increments(self._experiments)
         self._chunks: dict[str, list[bytes]] = defaultdict(list)
         self._expired: dict[str, int] = defaultdict(int)
-        self._letters: list[DeadLetter] = []
 
     def _count(self, **outcomes: Any) -> None:
         for name, count in outcomes.items():
@@ -178,7 +182,9 @@ class Join:
     def _take_rejects(self, rejects: list[Reject], block: Block) -> None:
         self._count(read=len(rejects), rejected=len(rejects))
         named = [each for each in rejects if each.decision_id is not None]
-        ids = np.frombuffer(b"".join(hash_id(str(r.decision_id)) for r in named), row_type(REJECTED))
+        ids = np.frombuffer(
+            b"".join(hash_id(str(r.decision_id)) for r in named), row_type(REJECTED)
+        )
         counted = self._counted(ids)
         settled = {reject.decision_id for reject, done in zip(named, counted, strict=True) if done}
         for reject in rejects:

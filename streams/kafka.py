@@ -73,7 +73,7 @@ def new_producer(settings: Settings) -> AIOKafkaProducer:
 
 @contextlib.asynccontextmanager
 async def started(client: T, timeout_s: float = 2 * REQUEST_TIMEOUT_S) -> AsyncIterator[T]:
-    """Like `async with client`, but a failed start is cleaned up and a dead broker cannot hang it."""
+    """Like `async with client`, but it cleans up a failed start, and never hangs."""
     any_client: Any = client
     try:
         async with asyncio.timeout(timeout_s):
@@ -98,7 +98,9 @@ async def send_all(producer: AIOKafkaProducer, messages: Iterable[Message]) -> N
 
 
 def describe_fault(settings: Settings, error: BaseException) -> str:
-    return f"Kafka at {settings.kafka} is not available: {str(error) or 'it did not answer in time'}"
+    return (
+        f"Kafka at {settings.kafka} is not available: {str(error) or 'it did not answer in time'}"
+    )
 
 
 @contextlib.asynccontextmanager

@@ -161,7 +161,7 @@ class ShardStore:
         self._sizes = dict(zip(update.cells, sizes, strict=False))
 
     def overgrown(self) -> list[int]:
-        """Of the last commit's experiments, those whose rows have doubled since their last merge."""
+        """The last commit's experiments whose rows have doubled since their last merge."""
         return [
             number
             for number, size in self._sizes.items()

@@ -1,0 +1,98 @@
+"""A shard in its owner's hands: the join in memory, kept in step with Redis."""
+
+import time
+from collections.abc import Sequence
+
+import structlog
+from aiokafka import ConsumerRecord
+from msgspec.structs import replace
+
+from selector.errors import AdpickError, Unavailable
+from selector.store.cells import ARM_BITS
+from selector.store.shard import Head, HeadMoved, ShardStore
+from streams import blocks
+from streams.blocks import BadBlock, Block, NewerBlock
+from streams.cursor import Cursor
+from streams.installation import check_owner
+from streams.join import Join
+from streams.kafka import persist
+from streams.wiring import Wiring
+
+log = structlog.get_logger()
+
+
+class Shard:
+    """After any exception from `fold`, memory may be ahead of Redis: load the shard again."""
+
+    def __init__(self, wiring: Wiring, store: ShardStore, head: Head, join: Join) -> None:
+        self.head = head
+        self._wiring = wiring
+        self._store = store
+        self._join = join
+
+    @classmethod
+    async def load(cls, wiring: Wiring, number: int, rebuilding: bool = False) -> "Shard":
+        store = wiring.store.shard(number)
+        head, stored = await store.cursor(rebuilding)
+        check_owner(head, await wiring.control.installation())
+        join = Join(wiring.control.numbered, Cursor.decode(stored), head.accounting)
+        for name, ledger in join.ledgers.items():
+            async for chunk in store.chunks(name):
+                ledger.restore(chunk)
+        if await store.head(rebuilding) != head:
+            raise Unavailable(f"another owner wrote shard {number} while it was being loaded")
+        await wiring.control.catch_up()  # Its rows may name experiments that we have not yet read.
+        return cls(wiring, store, head, join)
+
+    async def fold(self, records: Sequence[ConsumerRecord], letters_from: int = 0) -> None:
+        """Dead letters go out before the commit, so a crash repeats them and never loses any."""
+        decoded = [(record.offset, await self._decode(record)) for record in records]
+        await self._know_experiments([block for _, block in decoded if block])
+        letters = []
+        for offset, block in decoded:
+            rejected = self._join.apply(block) if block else []
+            letters += rejected if offset >= letters_from else []
+        update = self._join.drain(time.time())
+        head = replace(
+            self.head,
+            offset=records[-1].offset + 1,
+            read_to_ms=self._join.cursor.read_to_ms,
+            accounting=dict(self._join.accounting),
+        )
+        await persist("dead letters", lambda: self._wiring.publisher.dead_letters(letters))
+        await persist("commit", lambda: self._store.commit(self.head, head, update))
+        before, self.head = self.head.accounting, head
+        self._wiring.vitals.count({name: n - before[name] for name, n in head.accounting.items()})
+        await self._merge_rows()
+
+    async def finish_rebuild(self, offset: int) -> None:
+        head = replace(self.head, offset=offset, rebuilding=False)
+        await self._store.commit(self.head, head, self._join.drain(time.time()))
+        self.head = head
+
+    async def _decode(self, record: ConsumerRecord) -> Block | None:
+        try:
+            return blocks.decode(record.value or b"")
+        except NewerBlock:
+            raise AdpickError(f"{record.topic} was written by a newer adpick: upgrade") from None
+        except BadBlock as error:
+            place = f"{record.topic} partition {record.partition} offset {record.offset}"
+            await self._wiring.alarms.sound("bad_block", f"Skipped {place}: {error}")
+            return None
+
+    async def _know_experiments(self, decoded: Sequence[Block]) -> None:
+        control = self._wiring.control
+        tables = [rows for block in decoded for rows in block.impression_rows() if len(rows)]
+        highest = max((int(rows["arm"].max()) >> ARM_BITS for rows in tables), default=0)
+        if highest > len(control.numbered):
+            await control.catch_up()
+        if highest > len(control.numbered):
+            raise AdpickError("the blocks topic names experiments that the control topic lacks")
+
+    async def _merge_rows(self) -> None:
+        if numbers := self._store.overgrown():
+            experiments = [self._wiring.control.numbered[number] for number in numbers]
+            try:
+                await self._store.merge(self.head, experiments, time.time())
+            except (Unavailable, HeadMoved) as error:
+                log.warning("could not merge rows; the next commit will", cause=repr(error))

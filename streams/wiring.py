@@ -1,0 +1,36 @@
+"""What a worker's services share."""
+
+from dataclasses import dataclass, field
+
+from selector.settings import Settings
+from selector.store.store import Store
+from streams.alarms import Alarms
+from streams.control import ControlLog
+from streams.packer import Targets
+from streams.publisher import Publisher
+from streams.topics import Topics
+from streams.vitals import Vitals
+
+_REDIS_TIMEOUT_S = 10  # A worker's reads and writes can be large.
+
+
+@dataclass
+class Wiring:
+    settings: Settings
+    targets: Targets = field(default_factory=Targets)
+    vitals: Vitals = field(default_factory=Vitals)
+    leading: bool = False  # The owner of shard 0 leads. Two may overlap for a while.
+
+    def __post_init__(self) -> None:
+        self.topics = Topics.of(self.settings)
+        self.store = Store(self.settings, _REDIS_TIMEOUT_S)
+        self.control = ControlLog(self.settings, on_change=self.targets.learn)
+        self.publisher = Publisher(self.settings)
+        self.alarms = Alarms(self.publisher)
+
+    async def __aenter__(self) -> "Wiring":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.publisher.__aexit__()
+        await self.store.__aexit__()
