@@ -1,0 +1,48 @@
+"""Regressions for all arms at once: shared weights, plus each arm's own departure from them.
+
+The shared weights have a standard normal prior, and a departure has a normal one with a given
+covariance, which may be singular. Arrays have a leading axis of N cases, solved side by side.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from selector.bandit.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Sums:
+    """XᵀX and Xᵀy, both divided by the variance of the noise."""
+
+    gram: Floats  # [N, K, D, D]
+    score: Floats  # [N, K, D, 1]
+
+
+class Pooled:
+    """The posterior, with the arms integrated out one by one so that the cost is linear in K."""
+
+    def __init__(self, sums: Sums, covariance: Floats) -> None:
+        identity = np.eye(covariance.shape[-1])
+        self._sums = sums
+        self._covariance = covariance[:, None]
+        self._widening = identity + sums.gram @ self._covariance
+        discount = np.linalg.inv(self._widening)
+        self._gram, self._score = discount @ sums.gram, discount @ sums.score
+        self._precision = identity + self._gram.sum(axis=1)
+        self.shared: Floats = np.linalg.solve(self._precision, self._score.sum(axis=1))  # [N, D, 1]
+
+    def weights(self) -> Floats:
+        """[N, K, D, 1]: each arm's posterior mean."""
+        shared = self.shared[:, None]
+        return shared + self._covariance @ (self._score - self._gram @ shared)
+
+    def log_evidence(self) -> Floats:
+        """[N]: the log marginal likelihood, but for a constant that the covariance cannot change."""
+        explained = (self._sums.score * self.weights()).sum(axis=(1, 2, 3))
+        freedom = _log_determinant(self._widening).sum(axis=1) + _log_determinant(self._precision)
+        return np.divide(explained - freedom, 2)
+
+
+def _log_determinant(matrices: Floats) -> Floats:
+    return np.asarray(np.linalg.slogdet(matrices).logabsdet)
