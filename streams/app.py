@@ -71,14 +71,14 @@ async def run_worker(settings: Settings, host: str, port: int | None) -> None:
     loop = asyncio.get_running_loop()
     outcome: asyncio.Future[None] = loop.create_future()
     for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, lambda: outcome.done() or outcome.set_result(None))
+        loop.add_signal_handler(number, lambda: None if outcome.done() else outcome.set_result(None))
     async with Wiring(settings) as wiring:
         app = _App(
             settings.prefix, loop=loop, web_enabled=port is not None, web_bind=host, web_port=port
         )
         _add_pages(app, wiring.vitals)
         for name, job in _jobs(wiring).items():
-            app.service(_Stage(name, job, outcome))
+            app.add_dependency(_Stage(name, job, outcome))
         # A round makes a few hundred thousand short-lived objects, and none of them in a cycle.
         gc.freeze()
         gc.set_threshold(500_000, 2, 2)

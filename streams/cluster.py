@@ -14,6 +14,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from selector.errors import AdpickError, NotFound, Unavailable
 from selector.settings import Settings
 from streams.kafka import client_options, new_consumer, started, within
+from streams.refusal import naming_refusal
 from streams.topics import TopicPlan
 
 
@@ -32,10 +33,12 @@ class Cluster:
         ]
         if not missing:
             return
-        try:
-            reply = await self.admin.create_topics(missing)
-        except errors.IncompatibleBrokerVersion:
-            return  # The in-memory broker has no admin API, and creates a topic on first use.
+        cluster = await self.admin.describe_cluster()
+        if cluster["controller_id"] not in [broker["node_id"] for broker in cluster["brokers"]]:
+            if cluster["cluster_id"].startswith("mockCluster"):
+                return  # The in-memory broker has no admin API, and creates a topic on first use.
+            raise Unavailable("Kafka has no controller to create topics")
+        reply = await self.admin.create_topics(missing)
         for name, code, message in reply.topic_errors:
             if code not in (0, errors.TopicAlreadyExistsError.errno):
                 cause = message or errors.for_code(code).__name__
@@ -77,6 +80,7 @@ async def open_cluster(
 ) -> AsyncIterator[Cluster]:
     """By default a partition's end lies after any transaction that is still open."""
     async with (
+        naming_refusal(settings),
         started(AIOKafkaAdminClient(**client_options(settings))) as admin,
         started(new_consumer(settings, isolation_level=isolation_level)) as offsets,
     ):

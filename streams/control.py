@@ -210,7 +210,7 @@ class ControlLog:
         async with (
             open_cluster(settings) as cluster,
             started(new_producer(settings)) as producer,
-            started(new_consumer(settings, fetch_max_wait_ms=2000)) as consumer,
+            started(new_consumer(settings, fetch_max_wait_ms=500)) as consumer,
         ):
             await cluster.create(Topics.of(settings).plan(settings.shards))
             await self._check_whole(cluster)

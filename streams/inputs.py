@@ -37,7 +37,8 @@ class Input:
             self.read_to_ms, self.goal = max(self.read_to_ms, self.goal[1]), None
 
     def source(self) -> Source:
-        return Source(*self.partition, self.epoch, self.end, self.read_to_ms)
+        topic, number = self.partition
+        return Source(topic, number, self.epoch, self.end, self.read_to_ms)
 
     def committable(self) -> OffsetAndMetadata:
         return OffsetAndMetadata(self.end, f"{_EPOCH}{self.epoch}")

@@ -67,7 +67,7 @@ class Join:
         firsts = self.cursor.admit(block)
 
         def unseen(rows: Rows) -> Flags:
-            return rows["offset"] >= firsts[rows["source"]]  # type: ignore[no-any-return]
+            return rows["offset"] >= firsts.take(rows["source"])
 
         for rows in block.impression_rows():
             self._take_impressions(rows.compress(unseen(rows)), block)
@@ -233,10 +233,11 @@ class Join:
 
     def _window_ms(self, impressions: Rows) -> Ints:
         if len(self._windows_ms) <= len(self._experiments):
-            numbers = range(len(self._windows_ms), len(self._experiments) + 1)
-            added = [window_ms(self._experiments[number]) for number in numbers]
+            new = range(len(self._windows_ms), len(self._experiments) + 1)
+            added = [window_ms(self._experiments[number]) for number in new]
             self._windows_ms = np.append(self._windows_ms, added)
-        return self._windows_ms[impressions["arm"] >> ARM_BITS]
+        numbers: Ints = impressions["arm"] >> ARM_BITS
+        return self._windows_ms[numbers]
 
 
 def _letter(reject: Reject, source: Source | Seen, block: Block) -> DeadLetter:

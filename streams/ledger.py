@@ -76,7 +76,7 @@ class Ledger:
         return self._rows.take(positions & self._mask)
 
     def marked(self, positions: Ints) -> Flags:
-        return self._marks[positions & self._mask]
+        return self._marks.take(positions & self._mask)
 
     def add(self, rows: Rows, deadline_ms: int) -> None:
         self._append(rows)
@@ -118,7 +118,8 @@ class Ledger:
         return chunks, unmarked
 
     def _buckets(self, ids: Rows) -> Ints:
-        return ((ids["id"] * self._multiplier) >> self._shift).view(np.int64)
+        buckets: Ints = ((ids["id"] * self._multiplier) >> self._shift).view(np.int64)
+        return buckets
 
     def _append(self, rows: Rows, marks: Flags | bool = False) -> None:
         if not len(rows):

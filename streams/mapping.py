@@ -171,7 +171,8 @@ def _parse_mapping(
     for name, expression in _clauses(_ASSIGNMENT, text, setting, "decision_id=req.id+imp.id"):
         if name not in names:
             raise AdpickError(f"{setting}: {name} is not one of {', '.join(names)}")
-        fields[name] = terms = []
+        terms = fields[name]
+        terms.clear()
         for term in re.findall(_TERM, expression):
             constant = re.fullmatch(_CONSTANT, term)
             if not constant and terms and isinstance(terms[-1], list):

@@ -19,7 +19,7 @@ def mix(seeds: Seeds) -> Seeds:
 
 
 def weights(seeds: Seeds, replicates: int) -> NDArray[np.uint8]:
-    """[n, 1 + replicates]: a one, then a fair bit for each replicate that the seed alone decides."""
+    """[n, 1 + replicates]: a one, then a fair bit for each replicate, decided by the seed."""
     steps = np.arange(1, replicates // 64 + 2, dtype=np.uint64) * _GOLDEN
     words = mix(seeds[:, None] + steps).astype("<u8", copy=False)
     bits = np.unpackbits(words.view(np.uint8), axis=1, count=1 + replicates)

@@ -100,10 +100,10 @@ def _tally(
     periods = periods[(periods[:, ARM] >= first) & (periods[:, ARM] < first + arms)]
     starts, ends = PERIODS.bounds(periods[:, START], now, experiment.cuts)
     starts, sample, period = np.unique(starts, return_index=True, return_inverse=True)
-    table = np.zeros((PERIOD_SUMS, len(starts) * arms), np.int64)
+    table = np.zeros((PERIOD_SUMS, len(starts), arms), np.int64)
+    places = period * arms + periods[:, ARM] - first
     for column, total in enumerate(table):
-        np.add.at(total, period * arms + periods[:, ARM] - first, periods[:, SUMS + column])
-    table = table.reshape(PERIOD_SUMS, len(starts), arms)
+        np.add.at(total.reshape(-1), places, periods[:, SUMS + column])
 
     totals = np.zeros((arms, replicates.shape[1] - SUMS), np.int64)
     for arm, row in zip((replicates[:, ARM] - first).tolist(), replicates[:, SUMS:], strict=True):
