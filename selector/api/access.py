@@ -33,6 +33,9 @@ class Tokens:
         self._accepted = {"admin": admin, "client": client + admin if client else []}
         self.complete = bool(admin and client)
 
+    def guards(self, role: Role) -> bool:
+        return bool(self._accepted[role])
+
     def check(self, role: Role, authorization: bytes | None) -> None:
         accepted = self._accepted[role]
         if not accepted:

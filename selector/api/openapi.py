@@ -10,6 +10,7 @@ import msgspec
 from litestar import Litestar
 from litestar.routes import HTTPRoute
 
+from selector.api.access import Role, Tokens
 from selector.api.bodies import ErrorReply
 from selector.api.front import SELECT, SELECT_BATCH
 from selector.api.messages import SelectBatch
@@ -25,7 +26,7 @@ class Operation:
     summary: str
     takes: Any
     replies: Any
-    role: str | None = "client"
+    role: Role | None = "client"
     status: int = 200
     media_type: str = "application/json"
     names: list[str] | None = None  # The values of {name}, where they are fixed.
@@ -46,7 +47,7 @@ _REFERENCE = "#/components/schemas/{name}"
 
 
 @functools.cache
-def openapi_document(app: Litestar) -> dict[str, Any]:
+def openapi_document(app: Litestar, tokens: Tokens) -> dict[str, Any]:
     operations = [*_SELECTS, *_routed(app)]
     kinds = [ErrorReply, *(kind for o in operations for kind in (o.takes, o.replies) if kind)]
     schemas, components = msgspec.json.schema_components(kinds, ref_template=_REFERENCE)
@@ -57,6 +58,8 @@ def openapi_document(app: Litestar) -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = {}
     for operation in operations:
         described = _describe(operation, schema_of, components)
+        if operation.role and tokens.guards(operation.role):
+            described["security"] = [{role: []} for role in sorted({operation.role, "admin"})]
         paths.setdefault(operation.path, {})[operation.method] = described
     return {
         "openapi": "3.1.0",
@@ -118,8 +121,6 @@ def _describe(
     if operation.takes:
         required = bool(components[operation.takes.__name__].get("required"))
         described["requestBody"] = {"required": required, **content(operation.takes)}
-    if operation.role:
-        described["security"] = [{role: []} for role in sorted({operation.role, "admin"})]
     return described
 
 

@@ -48,8 +48,8 @@ class Reporter:
         # Excluded events are data too: an exclusion can be undone.
         whole = msgspec.structs.replace(experiment, exclusions=())
         counted = await self._store.counted(whole, time.time())
-        shown = counted.tally.impressions.any(axis=0)
-        names = {arm.name for arm, has_data in zip(experiment.arms, shown, strict=True) if has_data}
+        shown = counted.tally.impressions.sum(axis=0)
+        names = {arm.name for arm, count in zip(experiment.arms, shown, strict=True) if count}
         if counted.holdout.impressions.any() and experiment.options.control is not None:
             names.add(str(experiment.options.control))
         return names

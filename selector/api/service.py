@@ -20,6 +20,8 @@ from selector.errors import AdpickError
 from selector.settings import Settings
 from selector.store.store import Store
 from streams.control import ControlLog
+from streams.installation import provision
+from streams.kafka import persist
 from streams.publisher import Publisher
 
 log = structlog.get_logger()
@@ -57,9 +59,17 @@ class Service:
             stack.callback(self.meter.flush)
             for job in jobs:
                 stack.push_async_callback(_end, asyncio.create_task(_keep_running(job)))
+            await self._prepare(stack)
             await self._serve_grpc(stack)
             gc.freeze()  # A full collection of everything imported would stall requests.
             yield
+
+    async def _prepare(self, stack: contextlib.AsyncExitStack) -> None:
+        """Sets a new installation up, so that its reports work before any worker has run."""
+        task = asyncio.create_task(persist("set-up", lambda: provision(self.control, self.store)))
+        stack.push_async_callback(_end, task)
+        if self.snapshot.ready and not self.snapshot.experiments:
+            await asyncio.wait([task], timeout=_RESTART_S)
 
     async def _serve_grpc(self, stack: contextlib.AsyncExitStack) -> None:
         host, port, shared = self.options.host, self.options.grpc_port, self.options.workers > 1
@@ -81,6 +91,6 @@ async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:
         await asyncio.sleep(_RESTART_S)
 
 
-async def _end(task: asyncio.Task[None]) -> None:
+async def _end(task: asyncio.Task[object]) -> None:
     task.cancel()
     await asyncio.wait([task], timeout=_RESTART_S)

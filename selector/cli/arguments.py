@@ -33,7 +33,7 @@ def complete_arm(context: click.Context, _: click.Parameter, start: str) -> list
 
 def _names(field: str, start: str, *path: str) -> list[str]:
     try:
-        entries = connect(Settings()).call("GET", *path, timeout=2)[field]
+        entries = connect(Settings.model_validate({})).call("GET", *path, timeout=2)[field]
     except AdpickError:
         return []
     return [entry["name"] for entry in entries if entry["name"].startswith(start)]
@@ -49,7 +49,7 @@ def moment(text: str) -> float:
         return float(text)
     try:
         return datetime.fromisoformat(text.upper()).timestamp()
-    except ValueError:
-        raise ValueError(
+    except (ValueError, OverflowError):
+        raise click.BadParameter(
             f"{text!r} is not a time such as 2027-01-02T14:00Z, 90m (ago), now or epoch seconds"
         ) from None

@@ -4,10 +4,12 @@ from typing import Any
 
 import msgspec
 from litestar import get
+from litestar.di import NamedDependency as Given
 from litestar.params import FromPath
 
 from selector.api.openapi import openapi_document
 from selector.api.routes.wiring import AnyRequest
+from selector.api.service import Service
 from selector.errors import NotFound
 from selector.events import Click, Impression
 from selector.experiment import Spec
@@ -27,9 +29,9 @@ SCHEMAS = {
 
 
 @get("/openapi.json")
-async def openapi(request: AnyRequest) -> dict[str, Any]:
-    """This document."""
-    return openapi_document(request.app)
+async def openapi(service: Given[Service], request: AnyRequest) -> dict[str, Any]:
+    """This document. It asks for the tokens that this server does."""
+    return openapi_document(request.app, service.tokens)
 
 
 @get("/v1/schemas/{name:str}", names=list(SCHEMAS))
