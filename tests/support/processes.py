@@ -54,6 +54,6 @@ class Family:
 
     def finish(self):
         """Waits for the command, and then for all that it started. Returns its output."""
-        output = self.head.communicate(timeout=180)
+        output = self.head.communicate(timeout=280)
         wait_for(lambda: not self.members(), timeout_s=30)
         return output

@@ -1,0 +1,1 @@
+"""Simulated ad traffic for `adpick demo`."""
