@@ -59,13 +59,10 @@ def local_stack(settings: Settings, layout: Layout) -> Iterator[Stack]:
     if not (layout.backends_only or is_free(layout.http_port)):
         raise AdpickError(f"cannot listen on port {layout.http_port}. Pass another --port, or 0.")
     with contextlib.ExitStack() as exits:
-        folder = Path(
-            exits.enter_context(
-                data_folder.claimed(layout.data_dir)
-                if layout.data_dir
-                else tempfile.TemporaryDirectory(prefix="adpick-")
-            )
-        )
+        if layout.data_dir:
+            folder = exits.enter_context(data_folder.claimed(layout.data_dir))
+        else:
+            folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="adpick-")))
         stack = exits.enter_context(_backends(settings, layout, folder))
         yield stack if layout.backends_only else exits.enter_context(_services(stack, layout))
 
