@@ -1,17 +1,21 @@
 """Between the protobuf messages and the ones that select reads and writes."""
 
+import math
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import msgspec
-from google.protobuf import json_format, struct_pb2
+from google.protobuf import struct_pb2
 from google.protobuf.message import DecodeError, Message
 
 from selector.api.proto import adpick_v1_pb2 as pb
-from selector.errors import AdpickError
-from selector.limits import MAX_ARMS, MAX_CANDIDATES
+from selector.errors import AdpickError, TooLarge
+from selector.limits import MAX_ARMS, MAX_CANDIDATES, MAX_ECHO_BYTES
 from selector.policy.messages import Ad, Decision, SelectRequest, checked
 
 M = TypeVar("M", bound=Message)
+
+_WIRE_GROWTH = 8  # A Struct is never this many times as long as its JSON.
 
 
 def parse(kind: type[M], body: bytes) -> M:
@@ -25,9 +29,9 @@ def read_request(message: pb.SelectRequest) -> SelectRequest:
     """Of a list, only one entry past its limit is read, which is enough to have it refused."""
     fields = {field.name: value for field, value in message.ListFields()}
     if "arms" in fields:
-        fields["arms"] = [_plain(name) for name in message.arms.values[: MAX_ARMS + 1]]
+        fields["arms"] = [_text_or_number(name) for name in message.arms.values[: MAX_ARMS + 1]]
     if "context" in fields:
-        fields["context"] = {key: _plain(value) for key, value in message.context.fields.items()}
+        fields["context"] = _context(message.context)
     if "candidates" in fields:
         fields["candidates"] = [_candidate(c) for c in message.candidates[: MAX_CANDIDATES + 1]]
     return checked(fields)
@@ -56,19 +60,42 @@ def _write_impression(
         reply.context.CopyFrom(request.context)
 
 
+def _context(message: struct_pb2.Struct) -> dict[str, Any]:
+    if message.ByteSize() > _WIRE_GROWTH * MAX_ECHO_BYTES:
+        raise TooLarge(f"`context` has at most {MAX_ECHO_BYTES:,} bytes as JSON")
+    return {key: _plain(value) for key, value in message.fields.items()}
+
+
 def _plain(value: struct_pb2.Value) -> Any:
-    if value.HasField("string_value"):
-        return value.string_value
-    try:
-        return json_format.MessageToDict(value)
-    except (ValueError, json_format.Error) as error:
-        raise AdpickError(f"a value is not JSON: {error}") from None
+    match value.WhichOneof("kind"):
+        case "struct_value":
+            return {key: _plain(part) for key, part in value.struct_value.fields.items()}
+        case "list_value":
+            return [_plain(part) for part in value.list_value.values]
+        case "bool_value":
+            return value.bool_value
+    return _text_or_number(value)
+
+
+def _text_or_number(value: struct_pb2.Value) -> str | float | None:
+    """Protobuf has only doubles. A whole one is an integer, as it would be in JSON."""
+    if not value.HasField("number_value"):
+        return value.string_value if value.HasField("string_value") else None
+    number = value.number_value
+    if not math.isfinite(number):
+        raise AdpickError(f"{number} is not a JSON number")
+    return int(number) if number.is_integer() and abs(number) <= 2**53 else number
 
 
 def _candidate(message: pb.Candidate) -> dict[str, Any]:
     return {
         "id": message.id,
         "bid": message.bid if message.HasField("bid") else None,
-        "scores": dict(message.scores) or None,
-        "features": dict(message.features) or None,
+        "scores": _numbers(message.scores),
+        "features": _numbers(message.features),
     }
+
+
+def _numbers(entries: Mapping[str, float]) -> dict[str, float] | None:
+    # dict(entries) would go through a view that is written in Python.
+    return {key: entries[key] for key in entries} if entries else None

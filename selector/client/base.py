@@ -3,7 +3,7 @@
 import os
 import time
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -14,7 +14,15 @@ from selector.client.connection import Connection
 from selector.client.outbox import Outbox
 from selector.client.policies import Policies
 from selector.errors import AdpickError
-from selector.events import BadEvent, Click, Impression, check_size, convert
+from selector.events import (
+    BadEvent,
+    Click,
+    Event,
+    Impression,
+    convert,
+    decode_click,
+    decode_impression,
+)
 from selector.policy.messages import Ad, Decision, SelectRequest, checked
 
 Id = str | int
@@ -84,12 +92,12 @@ class BaseClient:
             shown.context,
             shown.restricted or None,
         )
-        return self._outbox.add("impressions", _encode(event))
+        return self._outbox.add("impressions", _encode(event, decode_impression))
 
     def click(self, decision_id: Id, value: float | None = None) -> bool:
         """Queues the click. False if it was dropped."""
         fields = _plain({"decision_id": decision_id, "ts": time.time(), "value": value})
-        return self._outbox.add("clicks", _encode(convert(fields, Click)))
+        return self._outbox.add("clicks", _encode(convert(fields, Click), decode_click))
 
     def _connect(self) -> None:
         self._connection = Connection(self._url, self._token)
@@ -140,12 +148,13 @@ def _from_numpy(value: object) -> Any:
     raise TypeError(type(value).__name__)
 
 
-def _encode(event: Impression | Click) -> bytes:
+def _encode(event: Event, decode: Callable[[bytes], Event]) -> bytes:
+    """Read back as the server will read it, since one bad event would have a batch refused."""
     try:
         record = msgspec.json.encode(event)
     except (TypeError, ValueError, RecursionError) as error:
         raise BadEvent(f"the event is not JSON: {error}") from None
-    check_size(record)
+    decode(record)
     return record
 
 

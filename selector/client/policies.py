@@ -28,8 +28,9 @@ class Policies:
         self.start(connection)
 
     def start(self, connection: Connection) -> None:
-        """Also after a fork, which ends the thread and may leave the lock held."""
+        """Also after a fork, which ends the thread and may leave a lock held."""
         self._connection = connection
+        self._loading = threading.Lock()  # Callers that miss together make one request.
         self._updating = threading.Lock()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="adpick-policies", daemon=True)
@@ -47,19 +48,20 @@ class Policies:
         return time.monotonic() - self._confirmed_at
 
     def get(self, name: str) -> Policy:
-        self.load([name])
+        if name not in self.held:
+            self.load([name])
         return self.held[name]
 
     def load(self, names: Iterable[str]) -> None:
         """While the server is failing, only the thread waits for it: callers fail at once."""
         if self._closed.is_set():
             raise AdpickError("the client is closed", "closed")
-        missing = [name for name in names if name not in self.held]
-        failure = self._failure
-        if missing and failure:
-            raise _copy(failure)
-        if missing:
-            self._update(missing)
+        with self._loading:
+            missing = [name for name in names if name not in self.held]
+            if missing and (failure := self._failure):
+                raise _copy(failure)
+            if missing:
+                self._update(missing)
         for name in missing:
             if name not in self.held:
                 raise NotFound(f"there is no experiment {name!r}", "unknown_experiment")
@@ -75,6 +77,8 @@ class Policies:
             except AdpickError as error:
                 if not was_failing:
                     log.warning("adpick keeps choosing by the policies that it has: %s", error)
+            except Exception:
+                log.exception("adpick could not use a policy, and keeps the one that it has")
 
     def _update(self, names: list[str]) -> None:
         asked = {name: self._etags.setdefault(name, "") for name in names}
