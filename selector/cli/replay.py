@@ -8,7 +8,7 @@ import click
 
 from selector.cli.options import INPUTS, KAFKA, with_settings
 from selector.cli.output import json_option, print_json
-from selector.cli.tables import file_type, print_notes, with_reading
+from selector.cli.tables import file_type, with_reading
 from selector.errors import Unavailable
 from selector.settings import Settings
 
@@ -46,7 +46,6 @@ def replay(
     from selector.offline import replay as replayer
 
     log = replayer.read_click_log(file, arm_column, click_column, reading)
-    print_notes(log.notes)
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, disable=not console.is_terminal) as progress:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from selector.cli.output import json_option, print_json
-from selector.cli.tables import file_type, percent, print_notes, print_table, with_reading
+from selector.cli.tables import file_type, percent, print_table, with_reading
 
 if TYPE_CHECKING:
     from selector.offline.compare import Comparison
@@ -40,7 +40,6 @@ def report(file: Path, as_json: bool, plot: Path | None, reading: "Reading") -> 
         print_json(comparison)
     else:
         _print(comparison)
-    print_notes(comparison.notes)
 
 
 def _print(comparison: "Comparison") -> None:

@@ -43,7 +43,7 @@ def with_reading(command: Callable[..., None]) -> Callable[..., None]:
         from selector.offline.tables import Reading
 
         said = {name: values.pop(name) for name in (*_READING, "dates") if name in values}
-        command(reading=Reading(**said), **values)
+        command(reading=Reading(**said, tell=functools.partial(click.echo, err=True)), **values)
 
     for option in reversed(_READING.values()):
         option(run)

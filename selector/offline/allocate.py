@@ -81,7 +81,7 @@ def allocate(channels: Channels, terms: Terms) -> Allocation:
         outcome="conversions" if worth is rates else "value",
         prior_rate=prior_rate,
         floor=floor,
-        notes=channels.notes + _cautions(rows),
+        notes=_cautions(rows),
     )
 
 

@@ -26,13 +26,14 @@ _PLAIN = re.compile(r"\d+(\.\d+)?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _DIGITS = {
     mark: re.compile(
-        rf"[+-]?(?P<whole>\d*|[1-9]\d{{0,2}}(?:[{other} '\u2019]\d{{2,3}})*[{other} '\u2019]\d{{3}})"
+        rf"[+-]?(?P<whole>\d*|[1-9]\d{{0,2}}(?:[{groups}]\d{{2,3}})*[{groups}]\d{{3}})"
         rf"(?:[{mark}](?P<fraction>\d*))?(?P<exponent>[eE][+-]?\d+)?"
     )
-    for mark, other in (".,", ",.")
+    for mark, groups in ((".", ", '\u2019"), (",", ". '\u2019"))
 }
 _FLAGS = dict.fromkeys(("yes", "y", "true", "t", "clicked", "wahr", "vrai", "ja", "oui"), 1.0)
 _FLAGS |= dict.fromkeys(("no", "n", "false", "f", "falsch", "faux", "nein", "non"), 0.0)
+_UNSEEN = str.maketrans("\xa0\u202f", "  ", "\0\u200b\ufeff")  # Pasted along with a name.
 _TIME = re.compile(r"[T ,]+\d{1,2}:\d\d.*")
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%a %b %d %Y")
 _SERIAL_EPOCH = date(1899, 12, 30).toordinal()
@@ -48,7 +49,7 @@ class Kind:
 def text(cell: Cell) -> str:
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))  # A workbook holds the name 7 as 7.0.
-    return unicodedata.normalize("NFC", str(cell)).strip()
+    return unicodedata.normalize("NFC", str(cell)).translate(_UNSEEN).strip()
 
 
 def currency(cell: Cell) -> str:

@@ -43,7 +43,6 @@ class Channels:
     ever_days: Floats
     ever_spend: Floats
     ever_impressions: Floats  # Infinite if the table does not say.
-    notes: list[str]
 
 
 def read_channels(
@@ -70,7 +69,6 @@ def read_channels(
         ever_days=labels.add_up(days).round(6),
         ever_spend=labels.add_up(table["spend"]).round(6),
         ever_impressions=labels.add_up(impressions),
-        notes=table.notes,
     )
 
 
@@ -80,7 +78,7 @@ def _recent(table: Table, window_days: int) -> Flags:
     first = int(table["date"].max()) - window_days + 1
     recent = table["date"] >= first
     if not recent.all():
-        table.notes.append(
+        table.tell(
             f"Left out {(~recent).sum()} rows from before {date.fromordinal(first)}. "
             "--window-days 0 uses them all."
         )
@@ -129,5 +127,5 @@ def _days(table: Table, labels: Labels, budget: Floats | None) -> Floats:
         return np.asarray((spend > 0) / np.bincount(group, spend > 0).clip(1)[group])
     if budget is None:
         return np.zeros(len(spend))
-    table.notes.append("With no daily rows and no days column, days of data are spend / budget.")
+    table.tell("With no daily rows and no days column, days of data are spend / budget.")
     return spend / np.where(budget > 0, budget, np.inf)[labels.codes]

@@ -35,7 +35,6 @@ class Totals:
     names: list[str]
     impressions: Floats
     clicks: Floats
-    notes: list[str]
 
 
 class Pair(Struct):
@@ -55,7 +54,6 @@ class Comparison(Struct):
     leader: str
     value_remaining: float
     pairs: list[Pair]
-    notes: list[str]
 
 
 def read_totals(path: Path, reading: Reading) -> Totals:
@@ -73,9 +71,9 @@ def read_totals(path: Path, reading: Reading) -> Totals:
     if len(arms.names) > MAX_ARMS:
         raise TooLarge(f"{path} has {len(arms.names):,} arms; the limit is {MAX_ARMS:,}")
     if len(arms.codes) > len(arms.names):
-        table.notes.append(f"Added up {len(arms.codes):,} rows into {len(arms.names)} arms.")
+        table.tell(f"Added up {len(arms.codes):,} rows into {len(arms.names)} arms.")
     impressions, clicks = (arms.add_up(table[name]) for name in ("impressions", "clicks"))
-    return Totals(arms.names, impressions, clicks, table.notes)
+    return Totals(arms.names, impressions, clicks)
 
 
 def compare(totals: Totals) -> Comparison:
@@ -109,7 +107,6 @@ def compare(totals: Totals) -> Comparison:
         pairs=_pairs(
             [names[i] for i in paired], alpha[paired], beta[paired], draws[:_LIFT_DRAWS].T[paired]
         ),
-        notes=totals.notes,
     )
 
 

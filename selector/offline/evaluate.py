@@ -77,7 +77,6 @@ def read_log(path: Path, headings: Headings, experiment: str | None, reading: Re
         reward="value" if headings.value else "click",
         units=table.labels(headings.unit).codes[rows] if headings.unit else None,
         targets={heading: table[heading][rows] for heading in headings.targets},
-        notes=table.notes,
     )
 
 

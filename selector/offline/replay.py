@@ -38,7 +38,6 @@ _BATCH_ROWS = 10_000
 class ClickLog:
     arms: Labels
     clicked: Flags
-    notes: list[str]
 
     @functools.cached_property
     def digest(self) -> str:
@@ -70,7 +69,7 @@ def read_click_log(path: Path, arm: str | None, click: str | None, reading: Read
             f"{columns[0].name} has {len(arms.names):,} different values, and an experiment has at "
             f"most {MAX_ARMS:,} arms. Check --arm-column"
         )
-    return ClickLog(arms, table[columns[1].name] == 1, table.notes)
+    return ClickLog(arms, table[columns[1].name] == 1)
 
 
 async def replay(

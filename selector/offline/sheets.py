@@ -101,7 +101,9 @@ def _worksheets(path: Path, data: bytes, wanted: str | None) -> dict[str, Sequen
         if wanted is not None and wanted not in book.sheet_names:
             raise AdpickError(f"{path} has no sheet {wanted!r}, only {book.sheet_names}")
         return {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
             for name in ([wanted] if wanted else book.sheet_names)
         }
     except CalamineError as error:

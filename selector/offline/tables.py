@@ -5,7 +5,7 @@ import re
 import unicodedata
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
@@ -14,15 +14,14 @@ import numpy as np
 
 from selector.bandit.arrays import Flags, Floats, Ints
 from selector.errors import AdpickError
+from selector.limits import MAX_ARMS
 from selector.offline import cells
 from selector.offline.cells import AMOUNT, BLANKS, COUNT, DAY, NAME, Cell, Kind
+from selector.offline.rows import data_rows, without_totals
 from selector.offline.sheets import Row, Sheet, open_sheet
 
-_TOTAL = re.compile(r"((grand )?totals?|totale|totaal|sum|summe|gesamt)( ?:.*)?", re.I)
 _SUBTOTAL = re.compile(r"(.* )?(sub-?)?totals?|(sub-?)?totals?[: ].*", re.I)
 _MONEY_UNIT = re.compile(r"\s*[(\[]([A-Z]{3}|[$€£¥])[)\]]")
-_CHUNK_ROWS = 256  # Few enough that the rows die young, and the garbage collector stays idle.
-_MOST_TOTALS_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,7 @@ class Reading:
     dates: str | None = None
     encoding: str = "utf-8"
     sheet: str | None = None
+    tell: Callable[[str], object] = lambda note: None  # Hears of rows skipped or merged.
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Table:
     path: Path
     lines: Ints
     written: dict[str, _Written]
-    notes: list[str]  # What was skipped that the user should hear of.
+    tell: Callable[[str], object]
     values: dict[str, Floats] = field(default_factory=dict)
 
     def __contains__(self, name: str) -> bool:
@@ -99,7 +99,7 @@ def read_table(path: Path, columns: Sequence[Column], reading: Reading | None = 
         return [c.name for c in columns if not c.optional and not _matches(c, header)]
 
     sheet = open_sheet(path, missing, reading.encoding, reading.sheet)
-    table = _collect(path, sheet, columns)
+    table = _collect(path, sheet, columns, reading.tell)
     readings = {name: _readings(table, w, reading) for name, w in table.written.items()}
     proven = {way for ways in readings.values() if len(ways) == 1 for way in ways}
     if sheet.separator == "," and "comma" not in proven and _has_commas(table):
@@ -107,6 +107,8 @@ def read_table(path: Path, columns: Sequence[Column], reading: Reading | None = 
     for name, written in table.written.items():
         table.values[name] = _settle(table, written, readings[name], proven)[written.codes]
     _refuse_subtotals(table)
+    for note in itertools.islice(_lookalikes(table), 5):
+        table.tell(note)
     return table
 
 
@@ -135,13 +137,14 @@ def _positions() -> defaultdict[Cell, int]:
     return defaultdict(itertools.count().__next__)
 
 
-def _collect(path: Path, sheet: Sheet, columns: Sequence[Column]) -> Table:
+def _collect(
+    path: Path, sheet: Sheet, columns: Sequence[Column], tell: Callable[[str], object]
+) -> Table:
     places = _places(path, sheet.header, columns)
     seen = {column: _positions() for column in places}
     codes = {column: array("q") for column in places}
     lines = array("q")
-    notes: list[str] = []
-    for chunk in _without_totals(_data_rows(path, sheet), notes):
+    for chunk in without_totals(data_rows(path, sheet), tell):
         lines.extend([line for line, _ in chunk])
         for column, at in places.items():
             positions = seen[column]
@@ -152,46 +155,18 @@ def _collect(path: Path, sheet: Sheet, columns: Sequence[Column]) -> Table:
         c.name: _Written(c, cells.text(sheet.header[at]), list(seen[c]), np.asarray(codes[c]))
         for c, at in places.items()
     }
-    return Table(path, np.asarray(lines), written, notes)
+    return Table(path, np.asarray(lines), written, tell)
 
 
-def _data_rows(path: Path, sheet: Sheet) -> Iterator[tuple[int, Row]]:
-    """Rows as wide as the header, less empty ones, code fences and repeats of the header."""
-    header = sheet.header
-    width = len(header)
-    named = max(at for at, cell in enumerate(header) if cells.text(cell)) + 1
-    unusual = BLANKS | {header[0]}
-    for line, row in sheet.rows:
-        if len(row) != width or row[0] in unusual:
-            if row == header or _first_filled(row) in ("", "```"):
-                continue
-            if len(row) > width and _first_filled(row[named:]):
-                raise AdpickError(
-                    f"{path}, line {line}: {len(row)} values under {named} headings, ending in "
-                    f"{row[-3:]}. Put quotes around any value that holds a {sheet.separator!r}"
-                )
-            row = [*row, *[""] * (width - len(row))]
-        yield line, row
-
-
-def _first_filled(row: Row) -> str:
-    return next((text for text in map(cells.text, row) if text not in BLANKS), "")
-
-
-def _without_totals(
-    rows: Iterator[tuple[int, Row]], notes: list[str]
-) -> Iterator[list[tuple[int, Row]]]:
-    """The rows in chunks, less those at the very end that call themselves totals."""
-    tail: list[tuple[int, Row]] = []
-    while chunk := list(itertools.islice(rows, _CHUNK_ROWS)):
-        tail += chunk
-        yield tail[:-_MOST_TOTALS_ROWS]
-        tail = tail[-_MOST_TOTALS_ROWS:]
-    while tail and _TOTAL.fullmatch(label := _first_filled(tail[-1][1])):
-        if any(_first_filled(row) == label for _, row in tail[:-1]):
-            break  # Something is named so.
-        notes.append(f"Skipped line {tail.pop()[0]}, {label!r}, as a totals row.")
-    yield tail
+def _lookalikes(table: Table) -> Iterator[str]:
+    """A note on each name that differs from an earlier one only in case, spacing or a full stop."""
+    for name, written in table.written.items():
+        if written.column.kind is NAME and len(written.distinct) <= MAX_ARMS:
+            firsts: dict[str, str] = {}
+            for label in table.labels(name).names:
+                key = "".join(unicodedata.normalize("NFKC", label).split()).casefold().rstrip(".")
+                if (first := firsts.setdefault(key, label)) != label:
+                    yield f"{first!r} and {label!r} are counted apart. If one, spell them alike."
 
 
 def _refuse_subtotals(table: Table) -> None:
@@ -238,7 +213,7 @@ def _read(written: _Written, way: str) -> list[float]:
     read = column.kind.readers[way]
     blanks = {""} if column.kind is NAME else BLANKS
     for cell in written.distinct:
-        blank = str(cell).strip() in blanks
+        blank = (cells.text(cell) if column.kind is NAME else str(cell).strip()) in blanks
         if blank and not column.blank:
             break
         try:
