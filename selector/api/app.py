@@ -26,7 +26,7 @@ def create_app(settings: Settings, options: ServeOptions) -> Front:
     async def provide_service() -> Service:
         return service
 
-    modules = (changes, events, experiments, monitoring, policies, schemas)
+    modules = (experiments, changes, events, monitoring, policies, schemas)
     rest = Litestar(
         [handler for module in modules for handler in module.handlers],
         dependencies={"service": provide_service, "given": provide_given, "terms": provide_terms},

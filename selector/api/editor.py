@@ -13,6 +13,8 @@ from selector.experiment import Experiment
 from selector.store.store import Store
 from streams.control import ControlLog
 
+IF_MATCH = r'^(?:\*|(?:W/)?"?([0-9]{1,18})"?)$'
+
 
 @dataclass(frozen=True)
 class Terms:

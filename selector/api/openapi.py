@@ -12,6 +12,7 @@ from litestar.routes import HTTPRoute
 
 from selector.api.access import Role, Tokens
 from selector.api.bodies import ErrorReply
+from selector.api.editor import IF_MATCH
 from selector.api.front import SELECT, SELECT_BATCH
 from selector.api.messages import SelectBatch
 from selector.limits import MAX_NAME_LENGTH
@@ -90,7 +91,7 @@ def _routed(app: Litestar) -> Iterator[Operation]:
                     replies=handler.opt.get("replies", signature.return_type.annotation),
                     role=handler.opt.get("role"),
                     status=handler.status_code,
-                    media_type=handler.media_type,
+                    media_type=handler.media_type or "application/json",
                     names=handler.opt.get("names"),
                     cached=handler.opt.get("cached", False),
                 )
@@ -130,8 +131,7 @@ def _parameters(operation: Operation) -> Iterator[dict[str, Any]]:
         values = {"enum": operation.names} if operation.names else free
         yield {**_parameter("name", "path", "Case-sensitive.", **values), "required": True}
     if operation.role == "admin":
-        revision = r'^(\*|"[0-9]{1,18}")$'
-        yield _parameter("If-Match", "header", "Only at this revision.", pattern=revision)
+        yield _parameter("If-Match", "header", "Only at this revision.", pattern=IF_MATCH)
         yield _parameter("dry_run", "query", "Only say what would change.", type="boolean")
     if operation.cached:
         yield _parameter("If-None-Match", "header", "The ETag of the copy that the caller has.")

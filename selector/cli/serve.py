@@ -6,14 +6,16 @@ from typing import Any
 
 import click
 
-from selector.cli.options import KAFKA, REDIS, TOKENS, with_settings
+from selector.cli.options import INPUTS, KAFKA, REDIS, TOKENS, with_settings
 from selector.errors import AdpickError
 from selector.settings import Settings
 
+# The topics, mappings and filters decide where POST /v1/events publishes.
+_TOPICS = [name for name in INPUTS if name.startswith(("impressions_", "clicks_"))]
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-@click.command(context_settings={"auto_envvar_prefix": "ADPICK_SERVE", "show_default": True})
+@click.command(context_settings={"show_default": True})
 @click.option("--host", default="127.0.0.1", help="Any but loopback needs both tokens.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 takes a free port.")
 @click.option("--grpc-port", type=click.IntRange(1, 65535), help="Also serve select over gRPC.")
@@ -24,7 +26,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     help="Keep a copy of the snapshot here, to serve from when starting while Redis is down.",
 )
 @click.option("--ready-file", type=_FILE, help='Write {"http": URL} here once the port is open.')
-@with_settings(*KAFKA, *REDIS, "impressions_topic", "clicks_topic", *TOKENS)
+@with_settings(*KAFKA, *REDIS, *_TOPICS, *TOKENS)
 def serve(settings: Settings, ready_file: Path | None, **flags: Any) -> None:
     """Serve select, the admin API and the dashboard."""
     from selector.api import server

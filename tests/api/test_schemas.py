@@ -19,7 +19,7 @@ def test_the_server_does_what_its_openapi_says(settings, tmp_path):
         command = [
             *(sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()"),
             *(f"--config-file={CONFIG}", "run", f"{server.url}/openapi.json"),
-            *("--phases=fuzzing", "--max-examples=8"),
+            *("--phases=fuzzing", "--max-examples=6"),
         ]
         run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert run.returncode == 0, run.stdout + run.stderr

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from litestar import Response, get
+from litestar import Response, get, route
 from litestar.di import NamedDependency as Given
 from litestar.params import FromPath
 
@@ -73,4 +73,10 @@ async def trend(service: Given[Service], name: FromPath[str]) -> Trend:
     return Trend(arms, await service.store.trend(name))
 
 
-handlers = [reports, report, definition, bootstrap, history, trend]
+@route(EXPERIMENT, http_method="OPTIONS", status_code=204, include_in_schema=False)
+async def methods() -> Response[None]:
+    # Litestar's own answer knows only the first handler that is registered for a path.
+    return Response(None, headers={"allow": "GET, OPTIONS, PUT"})
+
+
+handlers = [methods, reports, report, definition, bootstrap, history, trend]

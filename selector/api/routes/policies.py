@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from litestar import Response, get, post
+from litestar import MediaType, Response, get, post
 from litestar.di import NamedDependency as Given
 from litestar.params import FromPath
 
@@ -22,7 +22,7 @@ async def policy(
     headers = {"etag": published.etag, "cache-control": "no-cache"}
     if published.etag in request.headers.get("if-none-match", ""):
         return Response(b"", status_code=304, headers=headers)
-    return Response(bytes(published.document), headers=headers)
+    return Response(bytes(published.document), headers=headers, media_type=MediaType.JSON)
 
 
 @post("/v1/policies", status_code=200, role="client", replies=PolicyUpdates)

@@ -3,20 +3,18 @@
 import re
 from typing import Any
 
-from litestar import Request, Response
+from litestar import MediaType, Request, Response
 from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 from litestar.params import FromPath, FromQuery
 
 from selector.api.bodies import decode_thoroughly, read_body
-from selector.api.editor import Terms
+from selector.api.editor import IF_MATCH, Terms
 from selector.errors import AdpickError
 
 AnyRequest = Request[Any, Any, Any]
 
 EXPERIMENT = "/v1/experiments/{name:str}"
-
-_REVISION = re.compile(r'(?:W/)?"?(\d{1,18})"?')
 
 
 class _NotJson(AdpickError):
@@ -51,12 +49,12 @@ async def provide_terms(
         # A misspelt dry run must not turn into a real one.
         raise AdpickError(f"unknown query parameter {min(unknown)!r}: only dry_run is taken")
     tag = request.headers.get("if-match")
-    if tag in (None, "*"):
-        return Terms(name, None, tag == "*", dry_run)
-    if not (found := _REVISION.fullmatch(tag or "")):
+    if tag is None:
+        return Terms(name, None, False, dry_run)
+    if not (found := re.fullmatch(IF_MATCH, tag)):
         raise AdpickError('If-Match takes a revision, such as "3"')
-    return Terms(name, int(found[1]), False, dry_run)
+    return Terms(name, int(found[1]) if found[1] else None, tag == "*", dry_run)
 
 
 def revised(content: Any, revision: int) -> Response[Any]:
-    return Response(content, headers={"etag": f'"{revision}"'})
+    return Response(content, headers={"etag": f'"{revision}"'}, media_type=MediaType.JSON)
