@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from selector.store.cells import ARM_BITS
 from streams.messages import EventKind
 
 FORMAT = 1
@@ -111,6 +112,11 @@ def decode(record: bytes) -> Block:
     except (ValueError, OverflowError, RecursionError) as error:
         raise BadBlock(str(error)) from None
     return block
+
+
+def experiment_numbers(block: Block) -> set[int]:
+    arms = [np.unique(rows["arm"] >> ARM_BITS) for rows in block.impression_rows()]
+    return {number for numbers in arms for number in numbers.tolist()}
 
 
 def _check(block: Block) -> None:

@@ -8,7 +8,6 @@ from aiokafka import ConsumerRecord
 from msgspec.structs import replace
 
 from selector.errors import AdpickError, Unavailable
-from selector.store.cells import ARM_BITS
 from selector.store.shard import Head, HeadMoved, ShardStore
 from streams import blocks
 from streams.blocks import BadBlock, Block, NewerBlock
@@ -47,7 +46,6 @@ class Shard:
     async def fold(self, records: Sequence[ConsumerRecord], letters_from: int = 0) -> None:
         """Dead letters go out before the commit, so a crash repeats them and never loses any."""
         decoded = [(record.offset, await self._decode(record)) for record in records]
-        await self._know_experiments([block for _, block in decoded if block])
         letters = []
         for offset, block in decoded:
             rejected = self._join.apply(block) if block else []
@@ -71,23 +69,20 @@ class Shard:
         self.head = head
 
     async def _decode(self, record: ConsumerRecord) -> Block | None:
+        control = self._wiring.control
         try:
-            return blocks.decode(record.value or b"")
+            block = blocks.decode(record.value or b"")
+            if not control.numbered.keys() >= (numbers := blocks.experiment_numbers(block)):
+                await control.catch_up()
+            if not control.numbered.keys() >= numbers:
+                raise BadBlock("it names an experiment that the control topic lacks")
         except NewerBlock:
             raise AdpickError(f"{record.topic} was written by a newer adpick: upgrade") from None
         except BadBlock as error:
             place = f"{record.topic} partition {record.partition} offset {record.offset}"
             await self._wiring.alarms.sound("bad_block", f"Skipped {place}: {error}")
             return None
-
-    async def _know_experiments(self, decoded: Sequence[Block]) -> None:
-        control = self._wiring.control
-        tables = [rows for block in decoded for rows in block.impression_rows() if len(rows)]
-        highest = max((int(rows["arm"].max()) >> ARM_BITS for rows in tables), default=0)
-        if highest > len(control.numbered):
-            await control.catch_up()
-        if highest > len(control.numbered):
-            raise AdpickError("the blocks topic names experiments that the control topic lacks")
+        return block
 
     async def _merge_rows(self) -> None:
         if numbers := self._store.overgrown():

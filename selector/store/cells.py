@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from selector.bandit import features
-from selector.bandit.arrays import Flags, Ints
+from selector.bandit.arrays import Ints
 from selector.bandit.bootstrap import moment_count
 from selector.bandit.periods import ERAS, PERIODS, Resolution
 from selector.bandit.tally import Tally
@@ -55,10 +55,11 @@ class Cells:
         )
 
     def counted(self, experiment: Experiment, now: float) -> Counted:
-        periods = self.periods[_included(self.periods, experiment)]
-        replicates = self.replicates
+        periods, replicates = self.periods, self.replicates
         if experiment.exclusions:
-            replicates = replicates[_included(replicates, experiment)]
+            periods = _outside(experiment, periods, periods[:, START] + 1)
+            # A span begins and ends between periods, but an era may have been cut before it was.
+            replicates = _outside(experiment, replicates, ERAS.bounds(replicates[:, START], now)[1])
         return Counted(
             _tally(experiment, periods, replicates, 0, len(experiment.arms), now),
             _tally(experiment, periods, replicates, HOLDOUT, 1, now),
@@ -84,12 +85,9 @@ def _merge(rows: Ints, resolution: Resolution, now: float, cuts: Sequence[int]) 
     return merged
 
 
-def _included(rows: Ints, experiment: Experiment) -> Flags:
-    starts = rows[:, START]
-    included = np.ones(len(rows), bool)
-    for span in experiment.exclusions:
-        included &= (starts < span.start) | (starts >= span.end)
-    return included
+def _outside(experiment: Experiment, rows: Ints, ends: Ints) -> Ints:
+    apart = [(ends <= span.start) | (rows[:, START] >= span.end) for span in experiment.exclusions]
+    return rows.compress(np.all(apart, axis=0), axis=0)
 
 
 def _tally(

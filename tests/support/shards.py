@@ -1,0 +1,110 @@
+"""One shard in memory: the real packer and join, with a dictionary where Redis would be."""
+
+from collections import defaultdict
+from types import SimpleNamespace
+
+import orjson
+from msgspec.structs import replace
+
+from selector.changes import apply_spec
+from selector.experiment import Spec
+from selector.store.cells import Cells, encode
+from selector.store.shard import Head
+from streams import blocks
+from streams.blocks import Block, Source
+from streams.cursor import Cursor
+from streams.join import Join
+from streams.mapping import read_click, read_impression
+from streams.packer import Packer, Targets
+
+NOW = 1_800_000_000
+WINDOW_S, GRACE_S = 100, 10
+_READERS = {"impressions": read_impression, "clicks": read_click}
+
+
+def impression(decision_id, ts=NOW, arm="a", **fields):
+    event = {"decision_id": decision_id, "experiment": "home", "arm": arm, "ts": ts}
+    return "impressions", event | fields
+
+
+def click(decision_id, ts=NOW, **fields):
+    return "clicks", {"decision_id": decision_id, "ts": ts, **fields}
+
+
+class MemoryShard:
+    def __init__(self, **options):
+        self.experiments, self.targets = {}, Targets()
+        self.define(["a", "b"], **options)
+        self.join = Join(self.experiments, Cursor(), Head(installation="", shards=1).accounting)
+        self.letters = []
+        self.chunks = defaultdict(list)
+        self._cursor, self._rows = None, [b"", b""]
+        self._ends = dict.fromkeys(_READERS, 0)
+
+    def define(self, arms, **options):
+        spec = Spec(arms=arms, **{"click_window_s": WINDOW_S} | options)
+        experiment = apply_spec(self.experiments.get(1), "home", spec, NOW, set())
+        self.experiments[1] = replace(experiment, number=1)
+        self.targets.learn(self.experiments.values())
+
+    def block(self, events=(), at=NOW, read_to=None, **fields):
+        """Events published at `at`. `read_to` holds topics back that would have reached it."""
+        records = defaultdict(list)
+        for topic, event in events:
+            value = orjson.dumps(event) if isinstance(event, dict) else event
+            record = SimpleNamespace(offset=self._ends[topic], timestamp=at * 1000, value=value)
+            records[topic].append(record)
+            self._ends[topic] += 1
+        times = dict.fromkeys(_READERS, at) | (read_to or {})
+        template = Block(
+            format=blocks.FORMAT,
+            sent_ms=at * 1000,
+            grace_ms=GRACE_S * 1000,
+            partitions=dict.fromkeys(_READERS, 1),
+            sources=[Source(t, 0, 1, self._ends[t], times[t] * 1000) for t in _READERS],
+        )
+        packer = Packer(self.targets, replace(template, **fields))
+        for index, (topic, read) in enumerate(_READERS.items()):
+            packer.add(index, read, records[topic])
+        return blocks.decode(blocks.encode(packer.blocks(1)[0]))
+
+    def send(self, *events, **options):
+        self.fold(self.block(events, **options))
+
+    def fold(self, *folded):
+        for block in folded:
+            self.letters += self.join.apply(block)
+        update = self.join.drain(NOW)
+        self._cursor = update.cursor
+        for name, chunks in update.chunks.items():
+            self.chunks[name] += chunks
+        for name, count in update.expired.items():
+            del self.chunks[name][:count]
+        for cells in update.cells.values():
+            self._rows[0] += encode(cells.periods)
+            self._rows[1] += encode(cells.replicates)
+
+    def reload(self):
+        self.join = Join(self.experiments, Cursor.decode(self._cursor), self.join.accounting)
+        for name, ledger in self.join.ledgers.items():
+            for chunk in self.chunks[name]:
+                ledger.restore(chunk)
+
+    @property
+    def cells(self):
+        return Cells.decode(self.experiments[1], *self._rows)
+
+    @property
+    def tally(self):
+        return self.cells.counted(self.experiments[1], NOW).tally
+
+    @property
+    def totals(self):
+        """Impressions and clicks of each arm."""
+        return self.tally.impressions.sum(0).tolist(), self.tally.clicks.sum(0).tolist()
+
+    @property
+    def outcomes(self):
+        outcomes = {name: count for name, count in self.join.accounting.items() if count}
+        assert outcomes.pop("read", 0) == sum(outcomes.values())
+        return outcomes
