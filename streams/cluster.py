@@ -8,12 +8,13 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
+import tenacity
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from selector.errors import AdpickError, NotFound, Unavailable
 from selector.settings import Settings
-from streams.kafka import client_options, new_consumer, started, within
+from streams.kafka import REQUEST_TIMEOUT_S, client_options, new_consumer, started, within
 from streams.refusal import naming_refusal
 from streams.topics import TopicPlan
 
@@ -31,8 +32,21 @@ class Cluster:
             for plan in plans
             if plan.name not in existing
         ]
-        if not missing:
-            return
+        if missing:
+            await self._create(missing)
+        await self._await_metadata([plan.name for plan in plans])
+
+    # A broker learns of a new topic a moment after the controller has created it.
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(Unavailable),
+        wait=tenacity.wait_fixed(0.1),
+        stop=tenacity.stop_after_delay(REQUEST_TIMEOUT_S),
+        reraise=True,
+    )
+    async def _await_metadata(self, topics: Sequence[str]) -> None:
+        await self.partition_counts(topics)
+
+    async def _create(self, missing: list[NewTopic]) -> None:
         cluster = await self.admin.describe_cluster()
         if cluster["controller_id"] not in [broker["node_id"] for broker in cluster["brokers"]]:
             if cluster["cluster_id"].startswith("mockCluster"):

@@ -30,6 +30,10 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def run(**values: Any) -> None:
             flags = {name: value for name in names if (value := values.pop(name)) is not None}
+            if "kafka" in names:
+                from selector.logs import configure_logs
+
+                configure_logs(quiet=True)  # Services turn them up again.
             command(settings=_settings(flags), **values)
 
         for name in reversed(names):

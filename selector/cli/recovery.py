@@ -64,14 +64,12 @@ def redrive(settings: Settings, dry_run: bool, as_json: bool) -> None:
 
 
 def _run(settings: Settings, job: "Callable[[Wiring], Awaitable[T]]") -> T:
-    from selector.logs import configure_logs
     from streams.wiring import Wiring
 
     async def run() -> T:
         async with Wiring(settings) as wiring, wiring.control:
             return await job(wiring)
 
-    configure_logs(quiet=True)
     return asyncio.run(run())
 
 

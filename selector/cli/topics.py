@@ -49,7 +49,6 @@ def topics(settings: Settings, as_json: bool) -> None:
 @with_settings(*KAFKA)
 def tail(settings: Settings, topic: str, last: int, follow: bool, as_json: bool) -> None:
     """Follow a monitoring topic."""
-    from selector.logs import configure_logs
     from streams.cluster import read_topics
 
     name = getattr(Topics.of(settings), topic.replace("-", "_"))
@@ -60,7 +59,6 @@ def tail(settings: Settings, topic: str, last: int, follow: bool, as_json: bool)
                 value = record.value or b""
                 click.echo(value if as_json else _line(topic, record.timestamp, value))
 
-    configure_logs(quiet=True)
     with contextlib.suppress(KeyboardInterrupt):
         asyncio.run(run())
 
@@ -68,7 +66,7 @@ def tail(settings: Settings, topic: str, last: int, follow: bool, as_json: bool)
 def _line(topic: str, at_ms: int, value: bytes) -> str:
     try:
         text = _DESCRIBE[topic](orjson.loads(value))
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         text = value.decode(errors="replace")
     # Dead letters hold anybody's bytes, which must not reach the terminal as control codes.
     text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
@@ -82,8 +80,9 @@ def _pbest(report: dict[str, Any]) -> str:
 
 
 def _alert(alert: dict[str, Any]) -> str:
-    subject = "".join(f"{alert[key]}  " for key in ("experiment", "arm") if alert.get(key))
-    return f"{alert['kind']}  {subject}{alert['message']}"
+    name, message = alert["experiment"], alert["message"]
+    named = not name or message.startswith((f"{name}:", f"{name} "))
+    return f"{alert['kind']}  {message if named else f'{name}: {message}'}"
 
 
 def _dead_letter(letter: dict[str, Any]) -> str:
