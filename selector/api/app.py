@@ -8,6 +8,7 @@ from litestar import Litestar, Response
 from litestar.datastructures import State
 from litestar.exceptions import HTTPException
 
+from selector.api.dashboard import routes as dashboard
 from selector.api.front import Front, failure
 from selector.api.options import ServeOptions
 from selector.api.routes import changes, events, experiments, monitoring, policies, schemas
@@ -26,7 +27,7 @@ def create_app(settings: Settings, options: ServeOptions) -> Front:
     async def provide_service() -> Service:
         return service
 
-    modules = (experiments, changes, events, monitoring, policies, schemas)
+    modules = (experiments, changes, events, monitoring, policies, schemas, dashboard)
     rest = Litestar(
         [handler for module in modules for handler in module.handlers],
         dependencies={"service": provide_service, "given": provide_given, "terms": provide_terms},

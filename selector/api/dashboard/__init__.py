@@ -1,0 +1,1 @@
+"""The dashboard: static pages that call the same API as any other client."""
