@@ -63,7 +63,7 @@ def conclusion(report: Report) -> str:
     gained = report["clicks"] - even
     return (
         f"{_verdict(report)}\n"
-        f"Clicks gained over an even split: {gained:+,} ({gained / max(even, 1):+.0%}). "
+        f"Clicks gained over an even split: {gained:+,} ({gained / max(even, 1):+.0%}).\n"
         f"{report['impressions']:,} impressions earned {report['clicks']:,} clicks; "
         f"an even split would expect {even:,}."
     )

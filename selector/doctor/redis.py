@@ -87,7 +87,8 @@ def _persistence(info: Info) -> Finding:
 
 def _memory(info: Info) -> Finding:
     used, limit = info["used_memory"], info["maxmemory"]
-    detail = f"{info['used_memory_human']} of {info['maxmemory_human'] if limit else 'no limit'}"
+    room = f" of {info['maxmemory_human']}" if limit else ", with no limit"
+    detail = f"{info['used_memory_human']} used{room}"
     fix = "Raise maxmemory. Counting waits while Redis is full."
     if limit and used >= NEARLY_FULL * limit:
         return Finding("memory", "fail" if used >= limit else "warn", detail, fix)
