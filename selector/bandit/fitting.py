@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from selector.bandit.arrays import Flags, Floats
+from selector.bandit.arrays import Flags, Floats, Ints
 from selector.bandit.departures import Departures, draw_spreads, learn_departures
 from selector.bandit.features import STEPS, Feature
 from selector.bandit.moments import unfold
@@ -16,8 +16,10 @@ from selector.bandit.pooling import Sums
 from selector.bandit.rules import Rules
 from selector.bandit.tally import Tally
 
-SHARPEN = 1.0
-DRAW = 1.0
+_PRIOR_NOISE = 0.5
+"""Whole draws explore more than pays: each arm has D of them, and the largest sum is served."""
+
+_LOOSE_SPREAD = 0.8
 
 
 def fit(tally: Tally, features: Sequence[Feature], rules: Rules) -> Floats:
@@ -27,19 +29,18 @@ def fit(tally: Tally, features: Sequence[Feature], rules: Rules) -> Floats:
     owners = np.repeat(np.arange(len(features)), [feature.width for feature in features])
     basis = _basis(xx[0].sum(axis=0), np.array([not f.categories for f in features])[owners])
     mean, unit, ctr = _scale(tally, xx[..., 0, 0], xy[..., 0, 0], rules)
-    gram = basis @ xx @ basis.T * ctr
-    score = basis @ (xy - mean * xx[..., :1]) * (ctr / unit)
+    sums = Sums(basis @ xx @ basis.T, basis @ (xy - mean * xx[..., :1]) / unit).times(ctr)
+    sums = sums.times(_quietness(sums, owners, ctr))
 
-    everything = Sums(gram[:1], score[:1])
-    departures = learn_departures(everything, owners, rules.prior.clicks**-0.5, mean / unit)
+    departures = learn_departures(sums[:1], owners, rules.prior.clicks**-0.5, mean / unit)
     rng = np.random.default_rng(0)  # A member keeps its draws from one fit to the next.
-    spreads = draw_spreads(everything, departures, len(gram) - 1, rng)
+    spreads = draw_spreads(sums[:1], departures, len(xx) - 1, rng)
     # Doubled, weights of 0 and 1 have the mean and the variance of the data's own.
-    weights = _members(Sums(2 * gram[1:], 2 * score[1:]), departures, spreads, rng)
+    weights = _members(sums[1:].times(2), departures, spreads, rng)
     _share_slopes(weights[..., 1:], spreads[:, owners] == 0, xx[0, :, 0, 0])
 
     centre = weights.mean(axis=0)
-    models: Floats = (centre + (weights - centre) * SHARPEN * rules.exploration) @ basis * unit
+    models: Floats = (centre + (weights - centre) * rules.exploration) @ basis * unit
     models[..., 0] += mean
     return models
 
@@ -59,18 +60,30 @@ def _basis(total: Floats, numeric: Flags) -> Floats:
 
 
 def _scale(tally: Tally, counts: Floats, sums: Floats, rules: Rules) -> tuple[float, float, float]:
-    """The prior's mean, the standard deviation that one click's worth of data leaves, and the CTR.
-
-    `counts` and `sums` are [1 + R, K]. No sum of squares is stored: the replicates' scatter is one.
-    """
+    """The prior's mean and standard deviation, which is that of one click's data, and the CTR."""
     ctr = (tally.clicks.sum() + 1) / (tally.impressions.sum() + 1)
     count = max(counts[0].sum(), 1)
     mean = sums[0].sum() / count
-    surplus = sums - mean * counts
-    variance = ((2 * surplus[1:] - surplus[0]) ** 2).mean(axis=0).sum() / count
+    variance = _sum_of_squares(sums - mean * counts) / count
     if variance <= (1e-9 * mean) ** 2:  # All rewards so far are equal, as before the first click.
         variance = ctr
     return rules.prior.rate or mean, np.sqrt(variance * ctr), ctr
+
+
+def _quietness(sums: Sums, owners: Ints, ctr: float) -> float:
+    """The rewards' variance over what a loose fit leaves of it. For clicks that is about one."""
+    adding = Departures(owners, np.eye(1 + len(owners))[0])
+    loose = adding.pooled(sums[:1], np.full((1, owners[-1] + 1), _LOOSE_SPREAD)).weights()
+    residuals = (sums.score - sums.gram @ loose)[..., 0, 0]
+    # An unexplained impression for each arm, since a fit to few data explains them too well.
+    doubt = ctr * residuals.shape[1]
+    total = sums.gram[0, :, 0, 0].sum() + doubt
+    return float(total / (_sum_of_squares(residuals) + doubt)) if sums.score.any() else 1.0
+
+
+def _sum_of_squares(totals: Floats) -> float:
+    """Of the terms behind [1 + R, K] totals. None is stored, but the replicates' scatter is one."""
+    return float(((2 * totals[1:] - totals[0]) ** 2).mean(axis=0).sum())
 
 
 def _members(
@@ -79,7 +92,7 @@ def _members(
     members, arms, size, _ = replicates.score.shape
     # Arms come first, so that adding one leaves the others' draws as they were.
     normals = rng.standard_normal((arms, members, size, 1)).swapaxes(0, 1)
-    draws = departures.roots(spreads)[:, None] @ normals * DRAW
+    draws = departures.roots(spreads)[:, None] @ normals * _PRIOR_NOISE
     remainder = Sums(replicates.gram, replicates.score - replicates.gram @ draws)
     return (draws + departures.pooled(remainder, spreads).weights())[..., 0]
 

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from selector.bandit.arrays import Floats, Ints
+from selector.bandit.arrays import Flags, Floats, Ints
+
+Rows = Sequence[int] | Ints | None
 
 
 class Ensemble:
@@ -20,14 +22,23 @@ class Ensemble:
         rates: Floats = x.dot(self._weights)
         return rates.reshape(self._arms, self._members)
 
-    def wins(self, encoded: bytes, rows: Sequence[int] | Ints | None = None) -> Floats:
-        """Each arm's chance of being a random member's best among `rows`. Ties are shared."""
+    def favourites(self, encoded: bytes, rows: Rows = None) -> Flags:
+        """[rows, members]: which of `rows`, or of all arms, each member rates highest."""
         rates = self.rates(encoded)
-        return member_wins(rates if rows is None else rates.take(rows, axis=0))
+        return highest(rates if rows is None else rates.take(rows, axis=0))
+
+    def wins(self, encoded: bytes, rows: Rows = None) -> Floats:
+        """Each arm's chance of being a random member's best among `rows`."""
+        return vote_shares(self.favourites(encoded, rows))
 
 
-def member_wins(rates: Floats) -> Floats:
-    """The share of the columns of [arms, members] in which each arm is highest."""
-    best = (rates == np.maximum.reduce(rates)).astype(np.float64)
-    wins: Floats = best.dot(np.reciprocal(np.add.reduce(best)))
-    return wins / rates.shape[1]
+def highest(rates: Floats) -> Flags:
+    flags: Flags = rates == np.maximum.reduce(rates)
+    return flags
+
+
+def vote_shares(favourites: Flags) -> Floats:
+    """Each member has one vote, and splits it evenly among arms that tie."""
+    votes = favourites.astype(np.float64)
+    totals: Floats = votes.dot(np.reciprocal(np.add.reduce(votes)))
+    return totals / favourites.shape[1]

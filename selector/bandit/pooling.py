@@ -18,6 +18,12 @@ class Sums:
     gram: Floats  # [N, K, D, D]
     score: Floats  # [N, K, D, 1]
 
+    def __getitem__(self, cases: slice) -> "Sums":
+        return Sums(self.gram[cases], self.score[cases])
+
+    def times(self, factor: float) -> "Sums":
+        return Sums(self.gram * factor, self.score * factor)
+
 
 class Pooled:
     """The posterior, with the arms integrated out one by one so that the cost is linear in K."""
@@ -38,7 +44,7 @@ class Pooled:
         return shared + self._covariance @ (self._score - self._gram @ shared)
 
     def log_evidence(self) -> Floats:
-        """[N]: the log marginal likelihood, but for a constant that the covariance cannot change."""
+        """[N]: the log marginal likelihood, less a constant that no covariance changes."""
         explained = (self._sums.score * self.weights()).sum(axis=(1, 2, 3))
         freedom = _log_determinant(self._widening).sum(axis=1) + _log_determinant(self._precision)
         return np.divide(explained - freedom, 2)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from selector.bandit.arrays import Floats
 from selector.bandit.features import Feature
-from selector.bandit.linear import member_wins
+from selector.bandit.linear import highest, vote_shares
 from selector.bandit.moments import unfold
 
 
@@ -39,7 +39,7 @@ def segments(
             continue
         # A category's row of XᵀX is the sum of the contexts that have it.
         rates = (models[:, rows] @ (totals[column] / seen)).T
-        wins = member_wins(rates)
+        wins = vote_shares(highest(rates))
         best = int(np.argmax(wins))
         found.append(
             Segment(

@@ -73,10 +73,25 @@ class Policy:
         lottery = CACHE.get(key)
         if lottery is None:
             rows = self._odds.all_rows if eligible is None else _known(eligible)
-            lottery = self._build_lottery(rows, context)
-            if lottery is None:
-                raise self._refusal()
+            build = self._shared_lottery if self._context_matters else self._new_lottery
+            lottery = build(rows, context)
             CACHE.add(key, lottery, len(rows))
+        return lottery
+
+    def _shared_lottery(self, rows: Sequence[int], context: bytes) -> Lottery:
+        """Numeric features make most contexts new, but the members vote alike in many of them."""
+        favourites = self._odds.favourites(rows, context)
+        key = (self._identity, tuple(rows), None, favourites)
+        lottery = CACHE.get(key)
+        if lottery is None:
+            lottery = self._new_lottery(rows, context)
+            CACHE.add(key, lottery, len(rows) + len(favourites) // 32)
+        return lottery
+
+    def _new_lottery(self, rows: Sequence[int], context: bytes) -> Lottery:
+        lottery = self._build_lottery(rows, context)
+        if lottery is None:
+            raise self._refusal()
         return lottery
 
     def _build_lottery(self, rows: Sequence[int], context: bytes) -> Lottery | None:

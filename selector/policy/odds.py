@@ -25,6 +25,7 @@ class Odds:
         self._firsts = [row for row in firsts if row is not None]
         self._paused = any(arm.paused_share is not None for arm in arms)
         self._measuring = np.array([arm.measuring for arm in arms], np.bool_)
+        self._any_measuring = bool(self._measuring.any())
         self._caps = np.array([arm.cap for arm in arms])
         self._capped = bool((self._caps < 1).any())
         self._ensemble = Ensemble(document.models.array()) if document.models else None
@@ -39,6 +40,15 @@ class Odds:
             return _normalised([self._document.arms[row].paused_share or 0.0 for row in rows])
         chances: list[float] = self._matched(rows, context).tolist()
         return chances
+
+    def favourites(self, rows: Sequence[int], context: bytes) -> bytes:
+        """All that the chances of `rows` take from the context: which arms each member prefers."""
+        contenders = None
+        if self._any_measuring or len(rows) < len(self.names):
+            contenders = [row for row in rows if not self._document.arms[row].measuring]
+        if self._ensemble is None or contenders == []:
+            return b""
+        return self._ensemble.favourites(context, contenders).tobytes()
 
     def _matched(self, rows: Sequence[int], context: bytes) -> Floats:
         document = self._document

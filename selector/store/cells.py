@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from selector.bandit import features
-from selector.bandit.arrays import Ints
+from selector.bandit.arrays import Floats, Ints
 from selector.bandit.bootstrap import moment_count
 from selector.bandit.periods import ERAS, PERIODS, Resolution
 from selector.bandit.tally import Tally
@@ -110,6 +110,9 @@ def _tally(
     moments = totals.reshape(arms, 1 + options.replicates, -1)
     split, _ = moment_count(features.width(options.features))
     xx, xy = moments[:, :, :split], moments[:, :, split:] / scale
+    kept: Ints | Floats = moments
+    if options.features and options.half_life_s:
+        kept = _faded(replicates, options.half_life_s, first, arms, now).reshape(moments.shape)
     return Tally(
         starts=starts,
         ends=ends[sample],
@@ -120,6 +123,15 @@ def _tally(
         inverse_p_squared=table[INVERSE_P_SQUARED] / INVERSE_P_SQUARED_SCALE,
         counts=xx[:, :, 0],
         sums=xy[:, :, 0],
-        xx=xx.astype(np.float64) if options.features else None,
-        xy=xy if options.features else None,
+        xx=kept[:, :, :split].astype(np.float64) if options.features else None,
+        xy=kept[:, :, split:] / scale if options.features else None,
     )
+
+
+def _faded(replicates: Ints, half_life_s: float, first: int, arms: int, now: float) -> Floats:
+    """Each arm's sums with older eras weighing less. Age counts from the newest era."""
+    middles = np.mean(ERAS.bounds(replicates[:, START], now), axis=0)
+    weights = np.exp2((middles - middles.max(initial=0)) / half_life_s)
+    owned = replicates[:, ARM] == np.arange(first, first + arms)[:, None]
+    faded: Floats = (owned * weights) @ replicates[:, SUMS:]
+    return faded

@@ -1,0 +1,1 @@
+"""Simulated traffic whose best arm may depend on the request's context."""
