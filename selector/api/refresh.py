@@ -12,8 +12,9 @@ from selector.store.store import Store
 log = structlog.get_logger()
 
 _POLL_S = 0.025
-_SLOWEST_POLL_S = 0.1
-_REST_PER_BUILD = 20  # Resting this many times as long holds rebuilding to 5% of the time.
+_QUIET_POLL_S = 0.06
+_QUIET_AFTER_S = 2
+_REST_PER_BUILD = 12  # Resting this many times as long holds large rebuilds to 8% of a core.
 _RETRY_S = 0.25
 
 
@@ -22,6 +23,7 @@ class Refresher:
         self._snapshot = snapshot
         self._store = store
         self._cursor = 0
+        self._polled = asyncio.Event()
         self.fault: str | None = None
 
     async def refresh(self) -> None:
@@ -40,11 +42,22 @@ class Refresher:
         self._snapshot.learn(feed.beliefs, time.time())
 
     async def run(self) -> None:
-        rest_s = _POLL_S
+        changed_at = time.monotonic()
         while True:
-            built_s = self._snapshot.building_s
-            await asyncio.sleep(_RETRY_S if self.fault else rest_s)
+            changes = self._snapshot.changes
+            quiet = time.monotonic() - changed_at > _QUIET_AFTER_S
+            await asyncio.sleep(_RETRY_S if self.fault else _QUIET_POLL_S if quiet else _POLL_S)
             await self.refresh()
             self._snapshot.advance_ramps(time.time())
-            busy_s = self._snapshot.building_s - built_s
-            rest_s = min(max(busy_s * _REST_PER_BUILD, _POLL_S), _SLOWEST_POLL_S)
+            self._polled.set()
+            if self._snapshot.changes != changes:
+                changed_at = time.monotonic()
+
+    async def rebuild(self) -> None:
+        while True:
+            await self._polled.wait()
+            self._polled.clear()
+            spent_s = await self._snapshot.rebuild_one()
+            if spent_s:
+                self._polled.set()  # Others may be waiting.
+                await asyncio.sleep(spent_s * _REST_PER_BUILD)

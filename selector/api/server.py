@@ -37,16 +37,18 @@ _DRAIN_S = 15
 class Protocol(HttpToolsProtocol):
     """uvicorn puts no limit on a request's head, and refuses bad HTTP in plain text."""
 
+    _unfinished: object = None  # The scope of the request whose head is still arriving.
     _head_bytes = 0
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
         if self.cycle is not None and self.cycle.scope is self.scope:
-            self._head_bytes = 0
-        elif self._head_bytes > MAX_HEADER_BYTES:
+            return
+        # The read in which a head begins may hold earlier requests too, so it is not counted.
+        self._head_bytes = self._head_bytes + len(data) if self._unfinished is self.scope else 0
+        self._unfinished = self.scope
+        if self._head_bytes > MAX_HEADER_BYTES:
             self.send_400_response(f"a request's headers have at most {MAX_HEADER_BYTES:,} bytes")
-        else:
-            self._head_bytes += len(data)
 
     def send_400_response(self, msg: str) -> None:
         body = msgspec.json.encode(ErrorReply.of(AdpickError(msg)))

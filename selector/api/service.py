@@ -51,7 +51,8 @@ class Service:
             await stack.enter_async_context(self.store)
             await stack.enter_async_context(self.publisher)
             await self.refresher.refresh()
-            jobs = [self.control.follow, self.refresher.run, self.editor.mirror, self.meter.run]
+            jobs = [self.control.follow, self.refresher.run, self.refresher.rebuild]
+            jobs += [self.editor.mirror, self.meter.run]
             if self._file:
                 self._file.restore()
                 stack.push_async_callback(self._file.save)

@@ -1,5 +1,6 @@
 """What a server knows, in memory. Select reads nothing else."""
 
+import asyncio
 import time
 from collections.abc import Iterable, Mapping
 
@@ -12,6 +13,8 @@ from selector.experiment import Experiment
 from selector.policy.choice import Policy
 from selector.policy.document import build_document
 
+_LARGE_BYTES = 8 * 5000  # Of rates: 50 arms of 100 replicates, which take about half a millisecond.
+
 
 class Published(msgspec.Struct):
     """A policy document as JSON. Every server gives the same document the same tag."""
@@ -21,7 +24,11 @@ class Published(msgspec.Struct):
 
 
 class Snapshot:
-    """A change only drops a policy. Its next use rebuilds it, so no refresh stalls the requests."""
+    """A change only drops a policy. Its next use rebuilds it, so no refresh stalls the requests.
+
+    One that takes long to build serves on instead, while it is rebuilt in a thread. An operator's
+    change never waits for that.
+    """
 
     def __init__(self) -> None:
         self.experiments: dict[str, Experiment] = {}
@@ -29,7 +36,7 @@ class Snapshot:
         self.policies: dict[str | int, Policy] = {}
         self.refreshed_at: float | None = None  # When the beliefs were last known to be current.
         self.changes = 0
-        self.building_s = 0.0  # Time spent on building policies, in all.
+        self._outdated: dict[str, None] = {}  # In the order in which they fell due.
         self._ramps: dict[str, float] = {}
         self._published: dict[str, Published] = {}
 
@@ -48,17 +55,31 @@ class Snapshot:
             if known is None or _recency(known) < _recency(experiment):
                 self.experiments[experiment.name] = experiment
                 self._drop(experiment.name)
+                self.changes += 1
 
     def learn(self, beliefs: Mapping[str, Belief], now: float) -> None:
         self.beliefs.update(beliefs)
         self.refreshed_at = now
+        self.changes += len(beliefs)
         for name in beliefs:
-            self._drop(name)
+            self._outdate(name)
 
     def advance_ramps(self, now: float) -> None:
         for name in [name for name, moves_at in self._ramps.items() if moves_at <= now]:
             del self._ramps[name]
-            self._drop(name)
+            self._outdate(name)
+
+    async def rebuild_one(self) -> float:
+        """Replaces the large policy that has waited longest. Returns the CPU time that it took."""
+        if not self._outdated:
+            return 0
+        name = next(iter(self._outdated))
+        del self._outdated[name]
+        experiment, old = self.experiments[name], self.policies[name]
+        policy, spent_s = await asyncio.to_thread(_timed_build, experiment, self.beliefs.get(name))
+        if self.policies.get(name) is old:  # Or else an operator has changed it meanwhile.
+            self._install(name, policy)
+        return spent_s
 
     def experiment(self, name: str) -> Experiment:
         if name in self.experiments:
@@ -71,7 +92,9 @@ class Snapshot:
             raise Unavailable("this server has no snapshot yet: it cannot read Redis", "not_ready")
 
     def policy(self, name: str) -> Policy:
-        return self.policies.get(name) or self._build(self.experiment(name))
+        if name not in self.policies:
+            self._install(name, _build(self.experiment(name), self.beliefs.get(name)))
+        return self.policies[name]
 
     def published(self, name: str) -> Published:
         if name not in self._published:
@@ -80,19 +103,30 @@ class Snapshot:
             self._published[name] = Published(etag, msgspec.Raw(text))
         return self._published[name]
 
-    def _build(self, experiment: Experiment) -> Policy:
-        started = time.perf_counter()
-        document = build_document(experiment, self.beliefs.get(experiment.name), time.time())
-        policy = self.policies[experiment.name] = Policy(document)
-        if document.refresh_at is not None:
-            self._ramps[experiment.name] = document.refresh_at
-        self.building_s += time.perf_counter() - started
-        return policy
+    def _install(self, name: str, policy: Policy) -> None:
+        self.policies[name] = policy
+        self._published.pop(name, None)
+        if policy.document.refresh_at is not None:
+            self._ramps[name] = policy.document.refresh_at
+
+    def _outdate(self, name: str) -> None:
+        if name in self.policies and len(self.policies[name].document.rates.data) > _LARGE_BYTES:
+            self._outdated[name] = None
+        else:
+            self._drop(name)
 
     def _drop(self, name: str) -> None:
-        self.policies.pop(name, None)
-        self._published.pop(name, None)
-        self.changes += 1
+        for held in (self.policies, self._published, self._outdated):
+            held.pop(name, None)
+
+
+def _build(experiment: Experiment, belief: Belief | None) -> Policy:
+    return Policy(build_document(experiment, belief, time.time()))
+
+
+def _timed_build(experiment: Experiment, belief: Belief | None) -> tuple[Policy, float]:
+    started = time.thread_time()
+    return _build(experiment, belief), time.thread_time() - started
 
 
 def unknown_experiment(name: str) -> NotFound:

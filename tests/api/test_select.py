@@ -63,14 +63,14 @@ def test_every_error_has_the_one_shape(http, method, path, body, expected):
 
 def test_clicks_move_the_traffic_and_a_pause_freezes_it(http, name):
     feed(http, name, ts=time.time() - 300, a=(1500, 150), b=(1500, 3), c=(1500, 3))
-    wait_for(lambda: served(http, name)["a"] > 0.8)
+    wait_for(lambda: served(http, name).get("a", 0) > 0.8)
     act(http, name, "pause").raise_for_status()
     frozen = served(http, name)["a"]
     feed(http, name, ts=time.time() - 300, b=(1500, 1400))
     wait_for(lambda: (metric(http, "adpick_pbest", experiment=name, arm="b") or 0) > 0.9)
     assert served(http, name)["a"] == frozen > 0.8
     act(http, name, "resume")
-    wait_for(lambda: served(http, name)["b"] > 0.8)
+    wait_for(lambda: served(http, name).get("b", 0) > 0.8)
 
 
 def test_a_ramp_moves_with_no_event_or_change(http):

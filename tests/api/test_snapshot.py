@@ -1,0 +1,58 @@
+import asyncio
+
+import numpy as np
+from msgspec.structs import replace
+
+from selector import changes
+from selector.api.snapshot import Snapshot
+from selector.bandit.belief import Belief
+from selector.experiment import Spec
+from selector.policy.messages import SelectRequest
+
+ARMS = 200
+HOME = changes.apply_spec(None, "home", Spec(arms=list(range(ARMS)), floor=0), 0, set())
+
+
+def favouring(arm):
+    rates = np.zeros((ARMS, 100))
+    rates[arm] = 1
+    return {"home": Belief(rates, np.zeros(ARMS, bool))}
+
+
+def chosen(snapshot):
+    return snapshot.policy("home").select(SelectRequest("home")).arm
+
+
+def serving(arm):
+    snapshot = Snapshot()
+    snapshot.update([HOME])
+    snapshot.learn(favouring(arm), now=1)
+    assert chosen(snapshot) == str(arm)
+    return snapshot
+
+
+def test_an_older_revision_never_replaces_a_newer_one():
+    snapshot = serving(1)
+    snapshot.update([replace(changes.pin(HOME, "7"), revision=2), replace(HOME, revision=1)])
+    assert chosen(snapshot) == "7"
+
+
+async def test_a_large_policy_serves_on_until_its_successor_is_built():
+    snapshot = serving(1)
+    tag = snapshot.published("home").etag
+    snapshot.learn(favouring(2), now=2)
+    assert chosen(snapshot) == "1"
+    await snapshot.rebuild_one()
+    assert chosen(snapshot) == "2"
+    assert snapshot.published("home").etag != tag
+
+
+async def test_a_rebuild_in_flight_does_not_undo_an_operators_change():
+    snapshot = serving(1)
+    snapshot.learn(favouring(2), now=2)
+    rebuild = asyncio.create_task(snapshot.rebuild_one())
+    await asyncio.sleep(0)
+    snapshot.update([replace(changes.pin(HOME, "7"), revision=1)])
+    assert chosen(snapshot) == "7"
+    await rebuild
+    assert chosen(snapshot) == "7"
