@@ -5,6 +5,7 @@ from functools import partial
 from typing import Protocol
 
 import numpy as np
+from msgspec.structs import asdict
 
 from selector.bandit.arrays import Floats, Ints
 from selector.bandit.belief import Belief
@@ -31,8 +32,7 @@ class Service:
 
     def __init__(self, world: World, *, context: bool = True) -> None:
         features = world.features if context else ()
-        reward = "click" if world.outcome == "click" else "value"
-        options = Options(**{"features": features, "reward": reward, **world.options})
+        options = Options(features=features, **asdict(world.rules))
         arms = tuple(Arm(name=str(row), added_at=0) for row in range(world.rates.shape[1]))
         self.experiment = Experiment(name="simulated", options=options, arms=arms, created_at=0)
         self.counter = Counter(len(arms), width(features), options.replicates)
@@ -57,14 +57,14 @@ class Service:
 
 
 class Greedy:
-    """One least-squares model for each arm, after an even split for as long as the service's."""
+    """One ridge regression for each arm, after an even split until all have been measured."""
 
     def __init__(self, world: World, epsilon: float) -> None:
         numeric = np.abs(world.encoded).max(axis=0) > 1
         self._x = np.insert(world.encoded / np.where(numeric, STEPS, 1), 0, 1, axis=1)
         self._shown, self._earned = np.zeros((2, *world.rates.shape))
         self._epsilon = epsilon
-        self._forced = Options(**world.options).forced_impressions
+        self._forced = world.rules.forced_impressions
 
     def chances(self) -> Floats:
         x, arms = self._x, self._shown.shape[1]

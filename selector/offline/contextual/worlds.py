@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from selector.bandit.arrays import Encoded, Floats, Ints, Seeds
 from selector.bandit.features import Feature, encode
+from selector.bandit.rules import Rules
 
 Outcome = Literal["click", "value", "normal"]
 """A click; a click with a log-normal value of mean one; or a reward with unit normal noise."""
@@ -41,7 +42,7 @@ class World:
     outcome: Outcome = "click"
     impressions: int = 500_000
     batch: int = 5000
-    options: dict[str, Any] = field(default_factory=dict)  # Of the experiment.
+    rules: Rules = field(default_factory=Rules)
 
     @cached_property
     def contexts(self) -> list[dict[str, Any]]:
@@ -105,15 +106,17 @@ def thirty_actions(rng: np.random.Generator) -> World:
     features = tuple(Feature(name=f"x{column}", categories=(0, 1)) for column in range(5))
     bits = np.array([list(context.values()) for context in grid(features)])
     rates = 10 * np.exp(bits @ rng.normal(scale=0.2, size=(len(features), 30)))
-    return World(features, rates, "normal", 3000, 100, {"practical_difference": 1})
+    return World(
+        features, rates, "normal", 3000, 100, Rules(reward="value", practical_difference=1)
+    )
 
+
+_VALUES = {"outcome": "value", "impressions": 10**6, "batch": 10**4, "rules": Rules(reward="value")}
 
 WORLDS: dict[str, Callable[[np.random.Generator], World]] = {
     "segments": segments,
     "no-segments": no_segments,
-    "value-segments": lambda rng: segments(rng, outcome="value", impressions=10**6, batch=10_000),
-    "value-no-segments": lambda rng: no_segments(
-        rng, outcome="value", impressions=10**6, batch=10_000
-    ),
+    "value-segments": partial(segments, **_VALUES),
+    "value-no-segments": partial(no_segments, **_VALUES),
     "thirty-actions": thirty_actions,
 }
