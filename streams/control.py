@@ -188,7 +188,9 @@ class ControlLog:
 
     async def _reach(self, offset: int) -> None:
         async with self._moved:
-            await self._moved.wait_for(lambda: self._position >= offset)
+            await self._moved.wait_for(lambda: self._position >= offset or self._fault)
+        if self._position < offset:
+            raise Unavailable(str(self._fault))
 
     async def _wake(self) -> None:
         async with self._moved:

@@ -1,0 +1,73 @@
+"""The atomic step, against real Redis."""
+
+import pytest
+from msgspec.structs import replace
+from redis import Redis
+
+from selector.errors import Unavailable
+from selector.settings import Settings
+from selector.store.shard import Head, HeadMoved
+from selector.store.store import Store
+from tests.support.shards import GRACE_S, NOW, WINDOW_S, MemoryShard, click, impression
+
+EMPTY = Head(installation="test", shards=1)
+
+
+@pytest.fixture
+async def store(own_redis):
+    async with Store(Settings(redis=own_redis.url)) as store:
+        await store.shard(0).create(EMPTY)
+        yield store
+
+
+def update_of(memory, events, **options):
+    memory.join.apply(memory.block(events, **options))
+    return memory.join.drain(options.get("at", NOW))
+
+
+async def test_a_repeated_commit_counts_once_and_a_stale_one_not_at_all(store):
+    memory, shard, head = MemoryShard(), store.shard(0), replace(EMPTY, offset=1)
+    update = update_of(memory, [impression(1), click(1)])
+    await shard.commit(EMPTY, head, update)
+    await shard.commit(EMPTY, head, update)
+    with pytest.raises(HeadMoved):
+        await shard.commit(EMPTY, replace(EMPTY, offset=2), update)
+    tally = await store.tally(memory.experiments[1], NOW)
+    assert (tally.impressions.sum(), tally.clicks.sum()) == (1, 1)
+
+
+async def test_a_commit_to_a_full_redis_writes_nothing(store, own_redis):
+    update = update_of(MemoryShard(), [impression(n) for n in range(1000)])
+    with Redis.from_url(own_redis.url) as redis:
+        redis.config_set("maxmemory", 1)
+        with pytest.raises(Unavailable, match="maxmemory"):
+            await store.shard(0).commit(EMPTY, replace(EMPTY, offset=1), update)
+        assert redis.dbsize() == 1
+
+
+@pytest.mark.parametrize("per_block", [20, 4000])
+async def test_an_open_impression_takes_under_48_bytes_until_its_time_is_up(
+    store, own_redis, per_block
+):
+    """Ten windows of steady traffic, in small blocks and in large."""
+    memory, shard, head, sizes = MemoryShard(), store.shard(0), EMPTY, []
+    step_s = 1 if per_block < 100 else 11
+    with Redis.from_url(own_redis.url) as redis:
+
+        def join_bytes():
+            return sum(redis.memory_usage(key, samples=0) for key in redis.keys("*ledger*"))
+
+        for at in range(NOW, NOW + 10 * WINDOW_S, step_s):
+            events = [impression(f"{at}-{n}", at, unit=f"visitor{n}") for n in range(per_block)]
+            old, head = head, replace(head, offset=head.offset + 1)
+            await shard.commit(old, head, update_of(memory, events, at=at))
+            sizes.append((join_bytes(), sum(map(len, memory.join.ledgers.values()))))
+        steady = sizes[len(sizes) // 5 :]
+        assert {rows for _, rows in steady} == {((WINDOW_S + GRACE_S) // step_s + 1) * per_block}
+        assert max(size / rows for size, rows in steady) < 48
+        redis.config_set("rdbcompression", "no")
+        assert not any(b"visitor" in redis.dump(key) for key in redis.scan_iter())
+
+        last = update_of(memory, [], at=at + WINDOW_S + GRACE_S + 1)
+        await shard.commit(head, replace(head, offset=0), last)
+        assert join_bytes() == 0
