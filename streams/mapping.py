@@ -1,10 +1,12 @@
 """Reads events from topics in their owners' format: a field mapping and a filter."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import orjson
 
 from selector.errors import AdpickError
@@ -27,9 +29,14 @@ Reader = Callable[[bytes], Impression | Click | None]
 _CONSTANT = r"'[^']*'|\"[^\"]*\""
 _PATH = r"[^\s'\",+=|!]+"
 _TERM = rf"(?:{_CONSTANT}|{_PATH})"
-_ASSIGNMENT = re.compile(rf"\s*(\w+)\s*=\s*({_TERM}(?:\s*\+\s*{_TERM})*)\s*(?:,|$)")
+_ASSIGNMENT = re.compile(rf"\s*({_PATH})\s*=\s*({_TERM}(?:\s*\+\s*{_TERM})*)\s*(?:,|$)")
 _CONDITION = re.compile(rf"\s*({_PATH})\s*(!?=)\s*({_TERM}(?:\s*\|\s*{_TERM})*)\s*(?:,|$)")
 _BETWEEN_FIELDS = "\x1f"  # So that 1 + 23 and 12 + 3 are different ids.
+_NUMBERS = ("probability", "value")
+_FEATURE = "context."
+
+_Terms = list[str | list[str]]
+"""What a field is put together from: a constant is a string, and a path a list of steps."""
 
 
 class Refused(BadEvent):
@@ -59,21 +66,39 @@ class Format:
         self.kind = kind
         self._type: Any = Impression if kind == "impression" else Click
         self._fields = _parse_mapping(mapping or "", kind, self._type.__struct_fields__)
+        self._required = [each.name for each in msgspec.structs.fields(self._type) if each.required]
+        self._features = {
+            name.removeprefix(_FEATURE): self._fields.pop(name)
+            for name in list(self._fields)
+            if name.startswith(_FEATURE)
+        }
         self.conditions = _parse_filter(conditions or "", kind)
 
     def matches(self, record: Any) -> bool:
         return all(condition.holds(record) for condition in self.conditions)
 
     def read(self, record: Any) -> Impression | Click:
-        fields = {}
+        fields = _extract(record, self._fields)
+        if self._features:
+            fields["context"] = _extract(record, self._features)
+        for name in _NUMBERS:
+            if type(fields.get(name)) is str:  # A constant, or a price filled in by a macro.
+                with contextlib.suppress(ValueError):
+                    fields[name] = float(fields[name])
         try:
-            for name, terms in self._fields.items():
-                if (value := _evaluate(record, terms)) is not None:
-                    fields[name] = value
             event: Impression | Click = convert(fields, self._type)
         except BadEvent as error:
-            raise Refused(error, self.kind, fields.get("decision_id")) from None
+            cause = self._missing(fields) or error
+            raise Refused(cause, self.kind, fields.get("decision_id")) from None
         return event
+
+    def _missing(self, fields: dict[str, Any]) -> BadEvent | None:
+        """Names the place in their record, which the decoder knows nothing of."""
+        for name in self._required:
+            if name not in fields:
+                paths = [".".join(term) for term in self._fields[name] if isinstance(term, list)]
+                return BadEvent(f"no {name} at {'+'.join(paths)}")
+        return None
 
 
 def readers(settings: Settings) -> dict[str, Reader]:
@@ -145,7 +170,15 @@ def _find(value: Any, path: list[str]) -> Any:
     return value
 
 
-def _evaluate(record: Any, terms: list[str | list[str]]) -> Any:
+def _extract(record: Any, fields: dict[str, _Terms]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, terms in fields.items()
+        if (value := _evaluate(record, terms)) is not None
+    }
+
+
+def _evaluate(record: Any, terms: _Terms) -> Any:
     values = [term if isinstance(term, str) else _find(record, term) for term in terms]
     if len(values) == 1:
         return values[0]
@@ -162,17 +195,13 @@ def _clauses(pattern: re.Pattern[str], text: str, setting: str, example: str) ->
     return clauses
 
 
-def _parse_mapping(
-    text: str, kind: EventKind, names: tuple[str, ...]
-) -> dict[str, list[str | list[str]]]:
-    """Each field's terms: a constant is a string, and a path a list of steps."""
+def _parse_mapping(text: str, kind: EventKind, names: tuple[str, ...]) -> dict[str, _Terms]:
     setting = f"ADPICK_{kind.upper()}S_MAP"
-    fields: dict[str, list[str | list[str]]] = {name: [[name]] for name in names}
+    fields: dict[str, _Terms] = {name: [[name]] for name in names}
     for name, expression in _clauses(_ASSIGNMENT, text, setting, "decision_id=req.id+imp.id"):
-        if name not in names:
+        if ("context" if name.startswith(_FEATURE) else name) not in names:
             raise AdpickError(f"{setting}: {name} is not one of {', '.join(names)}")
-        terms = fields[name]
-        terms.clear()
+        terms = fields[name] = []
         for term in re.findall(_TERM, expression):
             constant = re.fullmatch(_CONSTANT, term)
             if not constant and terms and isinstance(terms[-1], list):
