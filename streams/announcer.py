@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import time
 
+from selector.changes import describe
 from selector.errors import Unavailable
 from selector.experiment import Experiment
 from streams.control import Change
@@ -17,6 +18,7 @@ from streams.wiring import Wiring
 ANNOUNCED = "announced"
 _POLL_S = 0.1
 _CHECK_MIRROR_S = 5
+_CHANGES_TOLD = 10
 
 _KINDS = {
     "pause": "paused",
@@ -63,7 +65,7 @@ def alert_of(change: Change, before: Experiment | None) -> Alert:
         experiment=name,
         revision=experiment.revision,
         ts=change.at,
-        message=f"{name}: {kind}" + (", and reopened." if earlier and not verdict else "."),
+        message=f"{name}: {_in_words(describe(before, experiment)) or kind}.",
     )
     if verdict and verdict != earlier:
         alert.kind = "stopped"
@@ -72,3 +74,8 @@ def alert_of(change: Change, before: Experiment | None) -> Alert:
         outcome = "gets the traffic" if verdict.promoted else "waits for `adpick stop`"
         alert.message = f"{name} has a verdict ({verdict.reason}): {verdict.winner} {outcome}."
     return alert
+
+
+def _in_words(changes: list[str]) -> str:
+    more = len(changes) - _CHANGES_TOLD
+    return "; ".join(changes[:_CHANGES_TOLD]) + (f"; and {more:,} more" if more > 0 else "")

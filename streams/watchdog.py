@@ -52,9 +52,10 @@ def troubles(readings: Sequence[Reading]) -> Iterator[tuple[str, str]]:
     behind_s = now - (progress.read_to or readings[0].at)
     if behind_s > LAG_S and now - readings[0].at > 5 * EVERY_S:
         yield "lag", f"Counting is {behind_s:,.0f} s behind the input topics."
-    letters, read = since(SURGE_S, "rejected"), since(SURGE_S, "read")
+    # Other traffic on a shared topic must neither dilute a surge nor hide a stall.
+    letters, read = since(SURGE_S, "rejected"), since(SURGE_S, "read") - since(SURGE_S, "ignored")
     if letters >= max(SURGE_LETTERS, SURGE_SHARE * read):
         yield "dead_letters", f"{letters:,} of the last {read:,} events became dead letters."
-    before = since(2 * STALL_S, "read")
-    if behind_s <= LAG_S and not since(STALL_S, "read") and before >= STALL_EVENTS:
-        yield "stalled", f"No event for {STALL_S} s, after {before:,} in the {STALL_S} s before."
+    before = since(2 * STALL_S, "counted")
+    if behind_s <= LAG_S and not since(STALL_S, "counted") and before >= STALL_EVENTS:
+        yield "stalled", f"No event has counted for {STALL_S} s, after {before:,} just before."
