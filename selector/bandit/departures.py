@@ -15,6 +15,7 @@ from selector.bandit.pooling import Pooled, Sums
 SPREADS = np.array([0, 0.1, 0.2, 0.4, 0.8, 1.6])
 _ODDS_OF_SPREADS = np.array([0.1, 0.1, 0.2, 0.4, 0.2])  # Of those above zero.
 _CHANCE_THAT_A_LONE_FEATURE_MATTERS = 0.8
+_LEAST_MEAN_TO_MULTIPLY = 0.1
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def learn_departures(sums: Sums, owners: Ints, level_sd: float, mean: float) -> 
     adding = Departures(owners, level_sd * np.eye(1 + len(owners))[0])
     added = adding.pooled(sums, none)
     profile = added.shared[0, :, 0] + np.eye(1 + len(owners))[0] * mean
-    if profile[0] < 1e-3:
+    if profile[0] < _LEAST_MEAN_TO_MULTIPLY:
         return adding
     multiplying = replace(adding, level=level_sd * profile / profile[0])
     gain = multiplying.pooled(sums, none).log_evidence() - added.log_evidence()

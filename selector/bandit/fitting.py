@@ -20,6 +20,7 @@ _PRIOR_NOISE = 0.5
 """Whole draws explore more than pays: each arm has D of them, and the largest sum is served."""
 
 _LOOSE_SPREAD = 0.8
+_WIDEST_LEVEL = 10
 
 
 def fit(tally: Tally, features: Sequence[Feature], rules: Rules) -> Floats:
@@ -30,9 +31,10 @@ def fit(tally: Tally, features: Sequence[Feature], rules: Rules) -> Floats:
     basis = _basis(xx[0].sum(axis=0), np.array([not f.categories for f in features])[owners])
     mean, unit, ctr = _scale(tally, xx[..., 0, 0], xy[..., 0, 0], rules)
     sums = Sums(basis @ xx @ basis.T, basis @ (xy - mean * xx[..., :1]) / unit).times(ctr)
-    sums = sums.times(_quietness(sums, owners, ctr))
+    sums = sums.times(_quietness(sums.bounded(), owners, ctr)).bounded()
 
-    departures = learn_departures(sums[:1], owners, rules.prior.clicks**-0.5, mean / unit)
+    level_sd = min(rules.prior.clicks**-0.5, _WIDEST_LEVEL)
+    departures = learn_departures(sums[:1], owners, level_sd, mean / unit)
     rng = np.random.default_rng(0)  # A member keeps its draws from one fit to the next.
     spreads = draw_spreads(sums[:1], departures, len(xx) - 1, rng)
     # Doubled, weights of 0 and 1 have the mean and the variance of the data's own.

@@ -40,5 +40,5 @@ def highest(rates: Floats) -> Flags:
 def vote_shares(favourites: Flags) -> Floats:
     """Each member has one vote, and splits it evenly among arms that tie."""
     votes = favourites.astype(np.float64)
-    totals: Floats = votes.dot(np.reciprocal(np.add.reduce(votes)))
-    return totals / favourites.shape[1]
+    shares: Floats = votes.dot(np.reciprocal(np.add.reduce(votes))) / favourites.shape[1]
+    return shares

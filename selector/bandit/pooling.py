@@ -10,6 +10,8 @@ import numpy as np
 
 from selector.bandit.arrays import Floats
 
+_MOST_DATA = 1e9  # As a multiple of the prior.
+
 
 @dataclass(frozen=True)
 class Sums:
@@ -23,6 +25,10 @@ class Sums:
 
     def times(self, factor: float) -> "Sums":
         return Sums(self.gram * factor, self.score * factor)
+
+    def bounded(self) -> "Sums":
+        """Keeps the prior from being rounded away: one-hot columns are singular without it."""
+        return self.times(_MOST_DATA / max(self.gram[0, :, 0, 0].sum(), _MOST_DATA))
 
 
 class Pooled:
@@ -47,7 +53,7 @@ class Pooled:
         """[N]: the log marginal likelihood, less a constant that no covariance changes."""
         explained = (self._sums.score * self.weights()).sum(axis=(1, 2, 3))
         freedom = _log_determinant(self._widening).sum(axis=1) + _log_determinant(self._precision)
-        return np.divide(explained - freedom, 2)
+        return np.asarray(explained - freedom) / 2
 
 
 def _log_determinant(matrices: Floats) -> Floats:

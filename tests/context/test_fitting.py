@@ -1,7 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
+from selector.bandit.bootstrap import impression_moments
 from selector.bandit.features import Feature, encode, width
 from selector.bandit.fitting import fit
 from selector.bandit.linear import Ensemble
@@ -74,6 +79,45 @@ def test_an_unseen_category_gets_the_arm_that_is_best_overall():
 def test_with_no_data_or_equal_rewards_every_arm_has_a_chance(rate, each):
     counter = counted([[rate] * 3] * 2, each) if each else Counter(3, 3, 100)
     assert fitted(counter).wins(PHONE).min() > 0.15
+
+
+EVENT = st.tuples(
+    st.integers(0, 2),
+    st.sampled_from(["phone", "desktop", None]),
+    st.sampled_from([0, 1e-3, 12, 24]),
+    st.sampled_from([0, 0, 1e-6, 1, -1, 1e7]),
+    st.integers(0, 3),
+)
+
+
+@given(st.lists(EVENT, min_size=1), st.sampled_from([2, 100]), st.sampled_from([1e-200, 1, 1e12]))
+def test_few_visitors_wild_values_and_any_volume_give_finite_models(events, replicates, volume):
+    features = [DEVICE, Feature(name="hour", min=0, max=24)]
+    arms, devices, hours, values, units = zip(*events, strict=True)
+    contexts = b"".join(
+        encode(features, {"device": d, "hour": h}) for d, h in zip(devices, hours, strict=True)
+    )
+    counter, encoded = Counter(3, 4, replicates), np.frombuffer(contexts, np.int8).reshape(-1, 4)
+    counter.add(np.array(arms), encoded, np.array(values, float), np.array(units, np.uint64))
+    tally = counter.tally()
+    with np.errstate(divide="raise", over="raise", invalid="raise"):
+        models = fit(replace(tally, xx=tally.xx * volume, xy=tally.xy * volume), features, Rules())
+    assert np.isfinite(models).all()
+
+
+def test_a_trillion_impressions_still_give_the_true_rates():
+    truth = np.array([[0.02, 0.10], [0.12, 0.04]])
+    tally = counted(truth, each=100).tally()
+    xx, xy = np.zeros_like(tally.xx), np.zeros_like(tally.xy)
+    rng, contexts = np.random.default_rng(0), np.eye(3, dtype=np.int8)[:2]
+    for (device, arm), rate in np.ndenumerate(truth):
+        totals = np.array([[1 - rate], [rate]]) * 1e12 // 4
+        misses, clicks = np.c_[totals, rng.binomial(totals.astype(int), 0.5, (2, 100))]
+        xx[arm] += np.outer(misses + clicks, impression_moments(contexts)[device])
+        xy[arm] += np.outer(clicks, [1, *contexts[device]])
+    ensemble = Ensemble(fit(replace(tally, xx=xx, xy=xy), [DEVICE], Rules()))
+    rates = np.array([ensemble.rates(PHONE), ensemble.rates(DESKTOP)])
+    assert np.abs(rates - truth[..., None]).max() < 1e-5
 
 
 def test_a_new_arm_is_tried_beside_well_known_ones():

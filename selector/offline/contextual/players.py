@@ -72,8 +72,8 @@ class Greedy:
             return np.full(self._shown.shape, 1 / arms)
         gram = x.T * self._shown.T[:, None] @ x + np.eye(x.shape[1])
         weights = np.linalg.solve(gram, (self._earned.T @ x)[..., None])[..., 0]
-        best: Floats = np.eye(arms)[np.argmax(x @ weights.T, axis=1)]
-        return (1 - self._epsilon) * best + self._epsilon / arms
+        best = np.argmax(x @ weights.T, axis=1)[:, None] == np.arange(arms)
+        return np.where(best, 1.0 - self._epsilon, 0.0) + float(self._epsilon / arms)
 
     def learn(self, batch: Batch, arms: Ints, rewards: Floats) -> None:
         np.add.at(self._shown, (batch.kinds, arms), 1)

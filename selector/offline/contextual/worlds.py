@@ -111,7 +111,12 @@ def thirty_actions(rng: np.random.Generator) -> World:
     )
 
 
-_VALUES = {"outcome": "value", "impressions": 10**6, "batch": 10**4, "rules": Rules(reward="value")}
+_VALUES: dict[str, Any] = {
+    "outcome": "value",
+    "impressions": 10**6,
+    "batch": 10**4,
+    "rules": Rules(reward="value"),
+}
 
 WORLDS: dict[str, Callable[[np.random.Generator], World]] = {
     "segments": segments,
