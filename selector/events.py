@@ -1,5 +1,6 @@
 """Impressions and clicks as they are published, and why one may be refused."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
@@ -46,16 +47,26 @@ class Click(Struct, gc=False, omit_defaults=True):
 
 
 Event = TypeVar("Event", Impression, Click)
-_impressions = msgspec.json.Decoder(Impression)
-_clicks = msgspec.json.Decoder(Click)
 
 
-def decode_impression(record: bytes) -> Impression:
-    return _decode(_impressions, record)
+def _decoder(kind: type[Event]) -> Callable[[bytes], Event]:
+    parse = msgspec.json.Decoder(kind).decode
+
+    def decode(record: bytes) -> Event:
+        check_size(record)
+        try:
+            event = parse(record)
+        except msgspec.ValidationError as error:
+            raise BadEvent(str(error)) from None
+        except (ValueError, RecursionError) as error:
+            raise BadEvent(str(error), "invalid_json") from None
+        return _timed(event) if type(event.ts) is str else event
+
+    return decode
 
 
-def decode_click(record: bytes) -> Click:
-    return _decode(_clicks, record)
+decode_impression = _decoder(Impression)
+decode_click = _decoder(Click)
 
 
 def convert(fields: object, kind: type[Event]) -> Event:
@@ -77,16 +88,6 @@ def epoch_ms(ts: float | str) -> int:
         return _parse_time(ts)
     ms = ts if ts >= _MILLISECONDS_FROM else ts * 1000
     return round(ms) if -_FARTHEST_MS < ms < _FARTHEST_MS else _FARTHEST_MS * (1 if ms > 0 else -1)
-
-
-def _decode(decoder: msgspec.json.Decoder[Event], record: bytes) -> Event:
-    check_size(record)
-    try:
-        return _timed(decoder.decode(record))
-    except msgspec.ValidationError as error:
-        raise BadEvent(str(error)) from None
-    except (ValueError, RecursionError) as error:
-        raise BadEvent(str(error), "invalid_json") from None
 
 
 def _timed(event: Event) -> Event:

@@ -23,6 +23,8 @@ from streams.shard import Shard
 from streams.wiring import Wiring
 
 FETCH_BYTES = 4 * 2**20
+_ROW_BYTES_PER_S = 10_000_000
+_LONGEST_WAIT_S = 0.75
 _REPORT_S = 5
 _STUCK_AFTER_S = 60
 
@@ -63,7 +65,7 @@ class Fold:
                 )
         starts, ends = await cluster.starts(owned), await cluster.ends(owned)
         for partition, shard in self._shards.items():
-            offset = shard.head.offset
+            offset = shard.offset
             if not starts[partition] <= offset <= ends[partition]:
                 await self._wiring.alarms.sound(
                     "data_lost",
@@ -84,24 +86,40 @@ class Fold:
         return shard
 
     async def _fold(self, cluster: Cluster, member: Member) -> None:
-        vitals, reported_at = self._wiring.vitals, time.monotonic()
-        moved_at = reported_at
+        commit_at = reported_at = moved_at = time.monotonic()
         while True:
-            fetched = await member.poll(1)
-            for partition, records in fetched.items():
-                if shard := self._shards.pop(partition, None):
-                    await shard.fold(records)
-                    self._shards[partition] = shard  # Only now is it in step with Redis again.
+            wait_s = commit_at - time.monotonic() if self._uncommitted() else 1
+            fetched = await member.poll(max(wait_s, 0))
+            for partition in fetched.keys() & self._shards.keys():
+                await self._shards[partition].apply(fetched[partition])
             now = time.monotonic()
             if fetched or not self._shards:
                 moved_at = now
-                vitals.progress("fold")
+                self._wiring.vitals.progress("fold")
             elif now - moved_at > _STUCK_AFTER_S:
                 raise TimeoutError("no block has come, not even a heartbeat")
+            if now >= commit_at:
+                commit_at = await self._commit()
             if now - reported_at > _REPORT_S:
                 await self._report(cluster, member)
                 reported_at = now
             await asyncio.sleep(0)
+
+    def _uncommitted(self) -> list[TopicPartition]:
+        return [each for each, shard in self._shards.items() if shard.offset != shard.head.offset]
+
+    async def _commit(self) -> float:
+        """Returns when to commit next.
+
+        A commit costs by the rows that it adds, not by the events in them. Where many experiments
+        make many rows, waiting lets more events share each row.
+        """
+        written = 0
+        for partition in self._uncommitted():
+            shard = self._shards.pop(partition)
+            written += await shard.commit()
+            self._shards[partition] = shard  # Only now is it in step with Redis again.
+        return time.monotonic() + min(written / _ROW_BYTES_PER_S, _LONGEST_WAIT_S)
 
     async def _report(self, cluster: Cluster, member: Member) -> None:
         offsets = {partition: shard.head.offset for partition, shard in self._shards.items()}

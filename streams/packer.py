@@ -85,6 +85,7 @@ class Packer:
     def __init__(self, targets: Targets, template: Block) -> None:
         self._targets = targets
         self._template = template
+        self._latest_ms = template.sent_ms + template.grace_ms + _CLOCK_SKEW_MS
         self._impressions: dict[int, list[bytes]] = defaultdict(list)
         self._clicks: list[bytes] = []
         self._click_records: list[bytes] = []
@@ -114,7 +115,11 @@ class Packer:
             arm = target.arms[event.arm]
         except KeyError:
             target, arm = self._find(event)
-        ts_ms = at_ms if event.ts is None else self._checked_time(event, event.ts)
+        ts_ms = at_ms if event.ts is None else epoch_ms(event.ts)
+        if ts_ms > self._latest_ms:
+            raise _Unmatched(
+                BadEvent(f"ts {event.ts} is in the future", "future_ts"), event, target
+            )
         if at_ms - ts_ms > target.window_ms + self._template.grace_ms:
             self._skipped.append(pack_skipped(source, offset, True))
             return
@@ -126,8 +131,9 @@ class Packer:
             seed = xxh3_64_intdigest(str(unit).encode(), target.seed)
             if target.options.holdout:
                 arm, probability = _apart_from_holdout(target, event, arm)
-        checkable = probability and probability >= _LEAST_PROBABILITY and not event.restricted
-        inverse_p = round(INVERSE_P_SCALE / probability) if probability and checkable else 0
+        inverse_p = 0
+        if probability and probability >= _LEAST_PROBABILITY and not event.restricted:
+            inverse_p = int(INVERSE_P_SCALE / probability + 0.5)
         row = pack_impression(
             source, offset, xxh3_128_digest(decision_id), seed, ts_ms, arm, inverse_p
         )
@@ -144,13 +150,6 @@ class Packer:
         else:
             return target, arm
         raise _Unmatched(cause, event, target)
-
-    def _checked_time(self, event: Impression, ts: float | str) -> int:
-        ts_ms, template = epoch_ms(ts), self._template
-        if ts_ms > template.sent_ms + template.grace_ms + _CLOCK_SKEW_MS:
-            cause = BadEvent(f"ts {ts} is in the future", "future_ts")
-            raise _Unmatched(cause, event, self._targets[str(event.experiment)])
-        return ts_ms
 
     def _add_click(self, source: int, offset: int, at_ms: int, event: Click, record: bytes) -> None:
         ts_ms = at_ms if event.ts is None else epoch_ms(event.ts)

@@ -57,10 +57,12 @@ async def rebuild(
             async for records in read_range(wiring.settings, {partition: starts[partition]}, ends):
                 if starts[partition] and not shard.head.offset:
                     first_times.append(records[0].timestamp / 1000)
-                await shard.fold(records, letters_from)
+                await shard.apply(records, letters_from)
+                await shard.commit(rebuilding=True)
                 done += len(records)
                 on_progress(done, total)
-        await shard.finish_rebuild(ends[partition])
+        shard.offset = ends[partition]
+        await shard.commit()
         events += shard.head.accounting["read"]
     experiments = len(wiring.control.experiments)
     return Rebuilt(experiments, numbers, events, partial, max(first_times, default=None))

@@ -15,16 +15,19 @@ from streams.cursor import Cursor
 from streams.installation import check_owner
 from streams.join import Join
 from streams.kafka import persist
+from streams.messages import DeadLetter
 from streams.wiring import Wiring
 
 log = structlog.get_logger()
 
 
 class Shard:
-    """After any exception from `fold`, memory may be ahead of Redis: load the shard again."""
+    """After an exception from `commit`, memory and Redis may differ: load the shard again."""
 
     def __init__(self, wiring: Wiring, store: ShardStore, head: Head, join: Join) -> None:
         self.head = head
+        self.offset = head.offset  # Of the next block to apply.
+        self._letters: list[DeadLetter] = []
         self._wiring = wiring
         self._store = store
         self._join = join
@@ -43,30 +46,30 @@ class Shard:
         await wiring.control.catch_up()  # Its rows may name experiments that we have not yet read.
         return cls(wiring, store, head, join)
 
-    async def fold(self, records: Sequence[ConsumerRecord], letters_from: int = 0) -> None:
-        """Dead letters go out before the commit, so a crash repeats them and never loses any."""
-        decoded = [(record.offset, await self._decode(record)) for record in records]
-        letters = []
-        for offset, block in decoded:
-            rejected = self._join.apply(block) if block else []
-            letters += rejected if offset >= letters_from else []
+    async def apply(self, records: Sequence[ConsumerRecord], letters_from: int = 0) -> None:
+        """In memory only. Blocks before `letters_from` have had their dead letters published."""
+        for record in records:
+            if block := await self._decode(record):
+                letters = self._join.apply(block)
+                self._letters += letters if record.offset >= letters_from else []
+            self.offset = record.offset + 1
+
+    async def commit(self, rebuilding: bool = False) -> int:
+        """Returns the bytes of rows added. Dead letters go first, so a crash cannot lose them."""
         update = self._join.drain(time.time())
         head = replace(
             self.head,
-            offset=records[-1].offset + 1,
+            offset=self.offset,
             read_to_ms=self._join.cursor.read_to_ms,
             accounting=dict(self._join.accounting),
+            rebuilding=rebuilding,
         )
-        await persist("dead letters", lambda: self._wiring.publisher.dead_letters(letters))
+        await persist("dead letters", lambda: self._wiring.publisher.dead_letters(self._letters))
         await persist("commit", lambda: self._store.commit(self.head, head, update))
-        before, self.head = self.head.accounting, head
+        before, self.head, self._letters = self.head.accounting, head, []
         self._wiring.vitals.count({name: n - before[name] for name, n in head.accounting.items()})
         await self._merge_rows()
-
-    async def finish_rebuild(self, offset: int) -> None:
-        head = replace(self.head, offset=offset, rebuilding=False)
-        await self._store.commit(self.head, head, self._join.drain(time.time()))
-        self.head = head
+        return sum(cells.size for cells in update.cells.values())
 
     async def _decode(self, record: ConsumerRecord) -> Block | None:
         control = self._wiring.control

@@ -46,12 +46,27 @@ def reward_moments(features: Encoded, rewards: Ints) -> Ints:
 def weighted_sums(bits: NDArray[np.uint8], moments: Ints, firsts: Ints) -> Ints:
     """[groups, 1 + R, M]: each replicate's total, for the runs of events that begin at `firsts`."""
     if moments.shape[1] == 1:
-        terms = bits if (moments == 1).all() else bits * moments
-        return np.add.reduceat(terms, firsts, axis=0, dtype=np.int64)[:, :, None]
+        counting = (moments == 1).all()
+        sums = _count_bits(bits, firsts) if counting else np.add.reduceat(bits * moments, firsts)
+        return sums[:, :, None]
     # Floats multiply many times faster, and are exact while no sum can pass 2^53.
     kind = np.float64 if int(np.abs(moments).max()) * len(moments) < 2**53 else np.int64
     groups = zip(np.split(bits, firsts[1:]), np.split(moments, firsts[1:]), strict=True)
     return np.array([b.T.astype(kind) @ m.astype(kind) for b, m in groups], dtype=np.int64)
+
+
+def _count_bits(bits: NDArray[np.uint8], firsts: Ints) -> Ints:
+    """Adds eight replicates at once, as a word's bytes: 255 events at a time, so none carries."""
+    events, columns = bits.shape
+    padded = np.zeros((events, -(-columns // 8) * 8), np.uint8)
+    padded[:, :columns] = bits
+    pieces = np.union1d(firsts, np.arange(0, events, 255))
+    counts = np.add.reduceat(padded.view(np.uint64), pieces).view(np.uint8)[:, :columns]
+    places = np.searchsorted(pieces, firsts)
+    totals: Ints = counts[places].astype(np.int64)
+    later = np.delete(np.arange(len(pieces)), places)
+    np.add.at(totals, np.searchsorted(places, later) - 1, counts[later].astype(np.int64))
+    return totals
 
 
 def _with_intercept(features: Encoded) -> Ints:

@@ -49,6 +49,10 @@ class Cells:
             np.frombuffer(replicates, "<i8").reshape(-1, SUMS + sums),
         )
 
+    @property
+    def size(self) -> int:
+        return self.periods.nbytes + self.replicates.nbytes
+
     def merged(self, now: float, cuts: Sequence[int]) -> "Cells":
         return Cells(
             _merge(self.periods, PERIODS, now, cuts), _merge(self.replicates, ERAS, now, cuts)

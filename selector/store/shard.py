@@ -176,7 +176,7 @@ class ShardStore:
         writes = []
         for experiment, *rows in zip(experiments, strings[::2], strings[1::2], strict=True):
             cells = Cells.decode(experiment, *rows).merged(now, experiment.cuts)
-            self._merged_sizes[experiment.number] = cells.periods.nbytes + cells.replicates.nbytes
+            self._merged_sizes[experiment.number] = cells.size
             writes += self._cell_writes("SET", experiment.number, cells)
         await self._write(head, head, writes)
 

@@ -20,7 +20,7 @@ from tests.chaos.traffic import ARMS, SPECS, Traffic
 from tests.support.waiting import wait_for
 
 LONG = os.environ.get("ADPICK_CHAOS") == "long"
-EVENTS, EVENTS_PER_S = (1_000_000, 40_000) if LONG else (10_000, 5000)
+EVENTS = 1_000_000 if LONG else 10_000
 PATIENCE_S = 600 if LONG else 120
 
 
@@ -30,7 +30,7 @@ class Installation:
         self.kafka, self.nodes, self.proxy = kafka, nodes, proxy
         self.server = Server(settings, folder)
         self.http = httpx.Client(base_url=self.server.url, timeout=60, trust_env=False)
-        self.traffic = Traffic(settings, seed=7, events_per_s=EVENTS_PER_S)
+        self.traffic = Traffic(settings, seed=7, events=EVENTS)
         self.workers = []
 
     @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """After any fault, every count and replicate is what it would have been without it.
 
 All traffic here has duplicates, reordering, late clicks, orphans, garbage, idle partitions and
-times in 1970 and 2100. ADPICK_CHAOS=long gives each fault a run of its own, of a million events.
+times in 1970 and 2100. ADPICK_CHAOS=long gives each run a million events.
 """
 
 import pytest
@@ -28,8 +28,9 @@ RUNS = [
 ]
 ON_A_CLUSTER = [[faults.worker_killed_at_random, faults.redis_rolled_back, faults.redis_wiped]]
 if LONG:
+    # A cluster's clients find the nodes themselves, and so pass by the proxy that loses replies.
+    ON_A_CLUSTER = [[f for f in run if f is not faults.redis_replies_lost] for run in RUNS]
     RUNS = [[fault] for run in RUNS for fault in run]
-    ON_A_CLUSTER = [run for run in RUNS if run != [faults.redis_replies_lost]]
 
 
 def names(run):

@@ -40,6 +40,7 @@ GARBAGE = [
 ]
 TICK_S = 0.05
 _MOST_TICKS_BEHIND = 20
+_GENTLE = 100  # Impressions a tick.
 
 
 class Truth:
@@ -68,12 +69,13 @@ class Truth:
 class Traffic:
     """Publishes in the background, a tick at a time. Copies and clicks trail by up to a second."""
 
-    def __init__(self, settings, seed, events_per_s):
+    def __init__(self, settings, seed, events):
+        """It sends `events` within half a minute or so, and then goes on at a gentle rate."""
         self.truth = Truth()
         self.partitions = [0, 1]  # The others stay idle.
         self._topics = Topics.of(settings)
         self._random = random.Random(seed)
-        self._per_tick = int(events_per_s * TICK_S / 1.5)
+        self._events = events
         self._due = defaultdict(list)
         self._tick = self._made = 0
         self._failures = []
@@ -109,20 +111,21 @@ class Traffic:
     def backfill(self, events, span_s):
         """A backlog, stamped as though it had been published over the last `span_s` seconds."""
         ticks = int(span_s / TICK_S)
-        self._per_tick, began = events // ticks, time.time() - span_s
+        began = time.time() - span_s
         for tick in range(ticks):
-            self.step(began + tick * TICK_S)
+            self._step(began + tick * TICK_S, events // ticks)
         while self._due:
             self._send(began + span_s)
 
-    def step(self, now):
-        for _ in range(self._per_tick):
+    def _step(self, now, impressions):
+        for _ in range(impressions):
             self._make(now)
         self._send(now)
 
     def _flow(self):
         while not self._ending.wait(TICK_S):
-            self.step(time.time())
+            hurried = self._events // 500 if self.sent < self._events else 0
+            self._step(time.time(), max(hurried, _GENTLE))
 
     def _send(self, now):
         records = self._due.pop(self._tick, [])
