@@ -11,7 +11,7 @@ export function exclusionsCard(report) {
   const spans = report.exclusions.map((span) =>
     h("li", { key: `${span.start} ${span.end}` },
       h("span", null, `${moment(span.start)} to ${moment(span.end)}`), includeButton(report, span)));
-  return spans.length > 0 && card("Excluded", "Left out of every figure here", h("ul.lines", null, spans));
+  return spans.length > 0 && card("Excluded", "Left out of the statistics", h("ul.lines", null, spans));
 }
 
 export function historyCard(history) {

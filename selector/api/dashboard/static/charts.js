@@ -9,13 +9,24 @@ import { chart, cssColour, literal } from "./plot.js";
 
 const BACKGROUND_CURVES = 200;
 const LABEL_LENGTH = 30;
+const LAST_STEP = 0.03; // The share of the width for which the newest value is drawn.
+
+// By the milliseconds between ticks.
+const TIME_TICKS = [
+  { dtickrange: [null, 999], value: "%M:%S.%L" },
+  { dtickrange: [1000, 59_000], value: "%H:%M:%S" },
+  { dtickrange: [60_000, 21_600_000], value: "%H:%M" },
+  { dtickrange: [21_600_001, 86_399_000], value: "%a %H:%M" },
+  { dtickrange: [86_400_000, null], value: "%b %-d" },
+];
 
 const placeholder = (text) => h("p.placeholder", null, text);
 
 function series(name, colour, more) {
   const letters = [...name];
   const label = letters.length > LABEL_LENGTH ? `${letters.slice(0, LABEL_LENGTH).join("")}…` : name;
-  return { name: literal(label), mode: "lines", ...more, line: { color: cssColour(colour), width: 2, ...more.line } };
+  const line = { color: cssColour(colour), width: 2, simplify: false, ...more.line };
+  return { name: literal(label), mode: "lines", ...more, line };
 }
 
 export function legend(report, colours) {
@@ -73,18 +84,27 @@ export const pbestCard = (trend, colours) =>
 
 export const trafficCard = (trend, colours) =>
   trendCard("Traffic", "Each arm's share over time", trend, () =>
-    overTime(trend, "probability", colours).map(([name, colour, points]) =>
-      series(name, colour, { ...points, stackgroup: "all", fillcolor: `${cssColour(colour)}b8`, line: { ...points.line, width: 1 } })));
+    overTime(trend, "probability", colours).map(band));
+
+const band = ([name, colour, points]) => series(name, colour, {
+  ...points,
+  stackgroup: "all",
+  fillcolor: `${cssColour(colour)}b3`,
+  line: { ...points.line, width: 0 },
+});
 
 function trendCard(title, note, trend, traces) {
-  if (!trend || trend.points.length < 2) return card(title, note, placeholder("No history yet"));
-  const x = { type: "date", nticks: 4, showspikes: true, spikethickness: 1, spikecolor: cssColour("--muted") };
+  if (!trend?.points.length) return card(title, note, placeholder("No history yet"));
+  const spike = { showspikes: true, spikethickness: 1, spikecolor: cssColour("--muted") };
+  const x = { type: "date", nticks: 5, tickformatstops: TIME_TICKS, hoverformat: "%b %-d, %H:%M:%S", ...spike };
   const y = { range: [0, 1.01], tickformat: ".0%", hoverformat: ".1%", dtick: 0.25 };
   return card(title, note, chart(note, traces(), { x, y, hovermode: "x unified" }));
 }
 
 /** A series for each coloured arm, and one for the sum of the rest. A value holds until the next. */
-function overTime({ arms, points }, field, colours) {
+function overTime({ arms, points: known }, field, colours) {
+  const last = known.at(-1);
+  const points = [...known, { ...last, ts: last.ts + Math.max((last.ts - known[0].ts) * LAST_STEP, 1) }];
   const x = points.map(({ ts }) => new Date(ts * 1000));
   const summed = (columns) => ({
     x,

@@ -13,14 +13,14 @@ const choice = (name, options) =>
 const fields = () => [
   field("Name", h("input", { name: "name", required: true, autocomplete: "off", placeholder: "home" })),
   field("Arms", h("textarea", { name: "arms", required: true, rows: 4, placeholder: "logistic\ngbdt" }),
-    "One a line."),
+    "One name per line."),
   h("details", null, h("summary", null, "Options"), h("div.pairs", null,
     field("Reward", choice("reward", { click: "Clicks", value: "Value of the clicks" })),
     field("On a verdict", choice("on_verdict", { promote: "Promote the winner", alert: "Wait for an operator" })),
     field("Practical difference", number("practical_difference", { placeholder: 0.001 }),
-      "Each arm is first shown 1 ÷ this many times."),
+      "0.001 forces 1,000 impressions an arm."),
     field("Click window, seconds", number("click_window_s", { placeholder: 1800 }), "Cannot be changed later."),
-    field("Stop at pbest", number("stop_threshold", { value: 0.95 }), "Leave empty never to stop."),
+    field("Stop at pbest", number("stop_threshold", { value: 0.95 }), "If empty, it never stops."),
     field("Control arm", h("input", { name: "control", autocomplete: "off" })),
     field("Holdout", number("holdout", { placeholder: 0 }), "The share of units kept on the control."))),
 ];

@@ -1,18 +1,25 @@
 // Numbers and times as people read them.
 
-const formatter = (options) => new Intl.NumberFormat("en", options).format;
+function formatter(options) {
+  const { format } = new Intl.NumberFormat("en", options);
+  return (number) => format(number).replace("-", "−");
+}
 
 export const count = formatter({ maximumFractionDigits: 0 });
 export const signed = formatter({ maximumFractionDigits: 0, signDisplay: "exceptZero" });
-export const amount = formatter({ maximumSignificantDigits: 3 });
-export const signedAmount = formatter({ maximumSignificantDigits: 3, signDisplay: "exceptZero" });
-export const change = formatter({ style: "percent", maximumFractionDigits: 1, signDisplay: "exceptZero" });
+const AMOUNT = { maximumSignificantDigits: 3, maximumFractionDigits: 0, roundingPriority: "morePrecision" };
+export const amount = formatter(AMOUNT);
+export const signedAmount = formatter({ ...AMOUNT, signDisplay: "exceptZero" });
+const signedPercent = formatter({ style: "percent", maximumFractionDigits: 1, signDisplay: "exceptZero" });
 const tenths = formatter({ style: "percent", minimumFractionDigits: 1, maximumFractionDigits: 1 });
 const threeDigits = formatter({
   style: "percent",
   minimumSignificantDigits: 3,
   maximumSignificantDigits: 3,
 });
+
+/** A relative difference. Early on, an interval has next to no upper end. */
+export const change = (ratio) => (ratio > 10 ? "over +1,000%" : signedPercent(ratio));
 
 /** A chance or a share. Rounding never makes it look impossible or certain. */
 export function percent(share) {

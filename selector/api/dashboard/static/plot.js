@@ -61,7 +61,13 @@ function layout({ x, y, hovermode }) {
     showlegend: false,
     dragmode: false,
     hovermode,
-    hoverlabel: { bgcolor: cssColour("--card"), bordercolor: line, font: { family, color: cssColour("--text") } },
+    hoverdistance: -1,
+    hoverlabel: {
+      namelength: -1,
+      bgcolor: cssColour("--card"),
+      bordercolor: line,
+      font: { family, color: cssColour("--text") },
+    },
     xaxis: { ...axis, showgrid: false, showline: true, tickangle: 0, ticklabelstandoff: 4, ...x },
     yaxis: { ...axis, ticklabelstandoff: 4, ...y },
   };
