@@ -10,7 +10,7 @@ import time
 
 from selector.changes import describe
 from selector.errors import Unavailable
-from selector.experiment import Experiment
+from selector.experiment import Experiment, Verdict
 from streams.control import Change
 from streams.messages import Alert
 from streams.wiring import Wiring
@@ -71,9 +71,17 @@ def alert_of(change: Change, before: Experiment | None) -> Alert:
         alert.kind = "stopped"
         alert.winner, alert.stop_reason = verdict.winner, verdict.reason
         alert.promoted, alert.evidence = verdict.promoted, verdict.evidence
-        outcome = "gets the traffic" if verdict.promoted else "waits for `adpick stop`"
+        outcome = _outcome(experiment, verdict)
         alert.message = f"{name} has a verdict ({verdict.reason}): {verdict.winner} {outcome}."
     return alert
+
+
+def _outcome(experiment: Experiment, verdict: Verdict) -> str:
+    if not verdict.promoted:
+        return "waits for `adpick stop`"
+    if experiment.options.mode == "observe":
+        return 'wins, which moves no traffic in mode "observe"'
+    return "gets the traffic"
 
 
 def _in_words(changes: list[str]) -> str:
