@@ -61,6 +61,7 @@ def test_the_memory_broker_answers_and_leaves_nothing_behind(tmp_path, number):
         addresses = dev.addresses()
         assert addresses["http"] is None
         assert redis.Redis.from_url(addresses["redis"]).ping()
+        assert dev.member("-server")  # So a Redis that was left behind would be seen.
         assert Producer({"bootstrap.servers": addresses["kafka"]}).list_topics(timeout=30).brokers
         dev.head.send_signal(number)
         stdout, _ = dev.finish()
