@@ -116,7 +116,8 @@ def _best(alpha: Floats, beta: Floats) -> tuple[Floats, float]:
     low = betaincinv(alpha, beta, _LEVELS[0]).max()
     contends = highs > low
     # Every contender starts below `low`, so a narrow one lies close to it: space the grid so.
-    grid = low + (highs.max() - low) * np.geomspace(1e-10, 1, 4000)
+    near, far = (highs[contends] - low).min() / 100, highs.max() - low
+    grid = low + np.append(0, np.geomspace(near, far, int(150 * np.log(far / near))))
     below = betainc(alpha[contends, None], beta[contends, None], grid).clip(1e-300)
     all_below = below.prod(axis=0)
     hazards = np.diff(np.log(below)).clip(0)
