@@ -6,51 +6,37 @@ verdict is a change to one revision, which the control log takes from the first 
 
 import asyncio
 import contextlib
-import math
 import time
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import msgspec
+import structlog
 from msgspec.structs import replace
 
 from selector.bandit.belief import Belief
-from selector.errors import StaleRevision
+from selector.errors import StaleRevision, Unavailable
 from selector.experiment import Experiment
 from selector.learning import believe
 from selector.report import Assessment, assess
-from selector.store.cells import Counted
-from selector.store.store import TrendPoint
+from selector.store.cells import Cells
+from streams.case import ASSESS_S, Case
 from streams.kafka import Message
 from streams.messages import Alert
 from streams.wiring import Wiring
 
 POLL_S = 0.04
-ASSESS_S = 1
 _IDLE_POLL_S = 0.1
-_SWEEP_S = 600  # For what moves with time alone, and for beliefs that a Redis rollback undid.
 _SLICE = 25
 _CPU_SHARE, _CPU_BURST_S = 0.25, 2
-_TREND_STEPS = 50  # A point is kept each time the experiment has grown older by this fraction.
 
-
-@dataclass
-class _Case:
-    """What the judge remembers of an experiment."""
-
-    revision: int = 0
-    assessed_at: float = 0
-    due_at: float = 0
-    due_read_to: float = math.inf  # When its next click window closes.
-    report: bytes = b""
-    state: str = ""
-    trend_at: float = 0
+log = structlog.get_logger()
 
 
 class Judge:
     def __init__(self, wiring: Wiring) -> None:
         self._wiring = wiring
-        self._cases: dict[int, _Case] = {}
+        self._cases: dict[int, Case] = defaultdict(Case)
         self._stamps: dict[int, float] = {}
         self._changes_seen = 0
         self._rested_at = 0.0
@@ -78,8 +64,7 @@ class Judge:
         if max(numbers, default=0) > len(self._wiring.control.numbered):
             await self._wiring.control.catch_up()
         for number in numbers:
-            case = self._cases.setdefault(number, _Case())
-            case.due_at = min(case.due_at, case.assessed_at + ASSESS_S)
+            self._cases[number].hurry()
         return numbers
 
     def _edited(self) -> set[int]:
@@ -87,14 +72,14 @@ class Judge:
         self._changes_seen += len(changes)
         numbers = {change.experiment.number for change in changes}
         for number in numbers:
-            self._cases.setdefault(number, _Case()).due_at = 0
+            self._cases[number].due_at = 0
         return numbers
 
     async def _due(self) -> set[int]:
         read_to, now = (await self._wiring.store.progress()).read_to, time.time()
         for case in self._cases.values():
             if read_to >= case.due_read_to:
-                case.due_at = min(case.due_at, case.assessed_at + ASSESS_S)
+                case.hurry()
         return {number for number, case in self._cases.items() if now >= case.due_at}
 
     async def _review(self, numbers: Sequence[int]) -> None:
@@ -105,14 +90,14 @@ class Judge:
         beliefs: dict[str, Belief] = {}
         assessed: list[tuple[Experiment, Assessment]] = []
         for experiment, rows in zip(experiments, cells, strict=True):
-            counted = rows.counted(experiment, now)
-            if now >= self._cases[experiment.number].due_at:
-                assessment = assess(experiment, *counted, now, progress.read_to)
-                self._schedule(experiment, counted, now, progress.read_to)
-                assessed.append((experiment, assessment))
-                beliefs[experiment.name] = assessment.belief
+            try:
+                beliefs[experiment.name], assessment = self._weigh(
+                    experiment, rows, now, progress.read_to
+                )
+            except Exception as error:  # One experiment must not stop the rest, nor the counting.
+                await self._give_up(experiment, error, now)
             else:
-                beliefs[experiment.name] = believe(experiment, counted.tally, now)
+                assessed += [(experiment, assessment)] if assessment else []
         spent_s = time.thread_time() - began
         await store.publish_beliefs(beliefs)
         if assessed:
@@ -121,39 +106,41 @@ class Judge:
             await self._act(experiment, assessment)
         await self._rest(spent_s)
 
-    def _schedule(
-        self, experiment: Experiment, counted: Counted, now: float, read_to: float
-    ) -> None:
-        case, options = self._cases[experiment.number], experiment.options
-        closes = counted.tally.ends + options.click_window_s
-        old_enough = experiment.created_at + options.min_duration_s
-        case.assessed_at = now
-        case.due_at = min(now + _SWEEP_S, old_enough if old_enough > now else math.inf)
-        moments = [*closes[closes > read_to][:1].tolist(), old_enough]
-        case.due_read_to = min((each for each in moments if each > read_to), default=math.inf)
+    def _weigh(
+        self, experiment: Experiment, rows: Cells, now: float, read_to: float
+    ) -> tuple[Belief, Assessment | None]:
+        case, counted = self._cases[experiment.number], rows.counted(experiment, now)
+        if now < case.due_at:
+            return believe(experiment, counted.tally, now), None
+        assessment = assess(experiment, *counted, now, read_to)
+        case.schedule(experiment, counted.tally, now, read_to)
+        return assessment.belief, assessment
+
+    async def _give_up(self, experiment: Experiment, error: Exception, now: float) -> None:
+        case = self._cases[experiment.number]
+        if now >= case.due_at:
+            case.postpone(now)
+            log.error("cannot judge", experiment=experiment.name, exc_info=error)
+            await self._wiring.alarms.sound("judge_failed", repr(error), experiment.name)
 
     async def _publish(self, assessed: Sequence[tuple[Experiment, Assessment]], now: float) -> None:
         """Reports that changed go to the pbest topic. Redis keeps the last, and a trend."""
         messages, reports, points = [], {}, {}
         for experiment, assessment in assessed:
-            case, name, arms = (
-                self._cases[experiment.number],
-                experiment.name,
-                assessment.report.arms,
-            )
-            reports[name] = report = msgspec.json.encode(assessment.report)
-            if report == case.report:
-                continue
-            messages.append(Message(self._wiring.topics.pbest, report, name.encode()))
-            step_s = (now - experiment.created_at) / _TREND_STEPS
-            if now - case.trend_at >= step_s or case.revision != experiment.revision:
-                case.trend_at = now
-                points[name] = TrendPoint(
-                    now, [a.pbest for a in arms], [a.probability for a in arms]
-                )
-            case.report, case.revision = report, experiment.revision
+            case, name = self._cases[experiment.number], experiment.name
+            reports[name] = msgspec.json.encode(assessment.report)
+            if reports[name] != case.published:
+                case.published = reports[name]
+                messages.append(Message(self._wiring.topics.pbest, reports[name], name.encode()))
+                if point := case.trend_point(experiment, assessment.report, now):
+                    points[name] = point
         await self._wiring.store.save_reports(reports, points)
-        await self._wiring.publisher.send(messages)
+        try:
+            await self._wiring.publisher.send(messages)
+        except Unavailable as error:  # Such as one report too large for the topic.
+            log.warning("cannot publish reports; trying again later", cause=str(error))
+            for experiment, _ in assessed:
+                self._cases[experiment.number].published = b""
 
     async def _act(self, experiment: Experiment, assessment: Assessment) -> None:
         wiring, case, name = self._wiring, self._cases[experiment.number], experiment.name
@@ -170,9 +157,8 @@ class Judge:
     async def _rest(self, spent_s: float) -> None:
         """After a burst, leaves most of the core to intake and fold."""
         now = time.monotonic()
-        self._rested_at = (
-            max(self._rested_at, now - _CPU_BURST_S / _CPU_SHARE) + spent_s / _CPU_SHARE
-        )
+        credit_from = max(self._rested_at, now - _CPU_BURST_S / _CPU_SHARE)
+        self._rested_at = credit_from + spent_s / _CPU_SHARE
         await asyncio.sleep(self._rested_at - now)
 
 

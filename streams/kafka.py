@@ -9,10 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 import structlog
 import tenacity
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.conn import collect_hosts
 from aiokafka.errors import KafkaError
 
 from selector.errors import AdpickError, Unavailable
 from selector.settings import Settings
+from streams.topics import MAX_REPORT_BYTES
 
 REQUEST_TIMEOUT_S = 10
 KAFKA_FAULTS = (KafkaError, TimeoutError, OSError)
@@ -30,6 +32,10 @@ class Message(NamedTuple):
 
 def client_options(settings: Settings) -> dict[str, Any]:
     password = settings.kafka_password
+    try:
+        collect_hosts(settings.kafka)
+    except ValueError:
+        raise AdpickError(f"ADPICK_KAFKA is {settings.kafka!r}, not host:port,host:port") from None
     if settings.kafka_security.startswith("SASL") and not (settings.kafka_username and password):
         raise AdpickError("SASL needs ADPICK_KAFKA_USERNAME and ADPICK_KAFKA_PASSWORD")
     return {
@@ -68,7 +74,9 @@ def new_consumer(settings: Settings, **options: Any) -> AIOKafkaConsumer:
 
 def new_producer(settings: Settings) -> AIOKafkaProducer:
     # Every reader drops repeats, so we do without idempotence, whose failures are permanent.
-    return AIOKafkaProducer(**client_options(settings), acks="all")
+    return AIOKafkaProducer(
+        **client_options(settings), acks="all", max_request_size=MAX_REPORT_BYTES
+    )
 
 
 @contextlib.asynccontextmanager

@@ -7,6 +7,9 @@ from selector.settings import Settings
 REDRIVE_S = 7 * 86_400
 """How long a dead letter can be redriven."""
 
+MAX_REPORT_BYTES = 8 * 2**20
+"""A report on thousands of arms is larger than the 1 MiB that brokers accept by default."""
+
 _WEEK = {"cleanup.policy": "delete", "retention.ms": str(REDRIVE_S * 1000), "retention.bytes": "-1"}
 _FOR_EVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 
@@ -64,7 +67,7 @@ class Topics:
             *(TopicPlan(name, shards) for name in self.inputs),
             TopicPlan(self.control, 1, _FOR_EVER),
             TopicPlan(self.blocks, shards, _WEEK),
-            TopicPlan(self.pbest, 1),
+            TopicPlan(self.pbest, 1, {"max.message.bytes": str(MAX_REPORT_BYTES)}),
             TopicPlan(self.alerts, 1),
             TopicPlan(self.dead_letters, 1, _WEEK),
         ]

@@ -1,5 +1,6 @@
 """The connection to Redis, and the names of our keys."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,8 +34,10 @@ def connect(settings: Settings, timeout_s: float = TIMEOUT_S) -> Any:
     try:
         if settings.redis_cluster:
             return RedisCluster.from_url(url, **options)
-        return Redis.from_pool(BlockingConnectionPool.from_url(url, timeout=timeout_s, **options))
-    except (ValueError, exceptions.RedisClusterException):
+        pool = BlockingConnectionPool.from_url(url, timeout=timeout_s, **options)
+        pool.make_connection()  # It does not connect, but does refuse an unknown option.
+        return Redis.from_pool(pool)
+    except (TypeError, ValueError, exceptions.RedisClusterException):
         # The library's message can quote the URL, and so the password.
         raise AdpickError("ADPICK_REDIS is not a URL such as redis://host:6379") from None
 
@@ -42,6 +45,9 @@ def connect(settings: Settings, timeout_s: float = TIMEOUT_S) -> Any:
 @contextlib.contextmanager
 def reaching(settings: Settings) -> Iterator[None]:
     """Turns Redis's failures into the error that users see."""
+    task = asyncio.current_task()
+    assert task
+    cancels = task.cancelling()
     try:
         yield
     except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
@@ -49,6 +55,10 @@ def reaching(settings: Settings) -> Iterator[None]:
         clustered = isinstance(error, exceptions.AskError) and not settings.redis_cluster
         cause = "it is a cluster, so set ADPICK_REDIS_CLUSTER=true" if clustered else error
         raise Unavailable(f"Redis at {address} is not available: {cause}") from None
+    finally:
+        # redis-py sends through asyncio.wait_for, which on Python 3.11 can swallow a cancellation.
+        if task.cancelling() > cancels:
+            raise asyncio.CancelledError
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """The atomic step, against real Redis."""
 
+import asyncio
+
 import pytest
 from msgspec.structs import replace
 from redis import Redis
@@ -71,3 +73,18 @@ async def test_an_open_impression_takes_under_48_bytes_until_its_time_is_up(
         last = update_of(memory, [], at=at + WINDOW_S + GRACE_S + 1)
         await shard.commit(head, replace(head, offset=0), last)
         assert join_bytes() == 0
+
+
+async def test_a_cancelled_task_ends_wherever_its_redis_call_had_got_to(store):
+    async def poll():
+        while True:
+            await store.progress()
+            await store.read_feed(0)
+
+    for steps in range(60):
+        task = asyncio.create_task(poll())
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task], timeout=10)
+        assert task.cancelled()
