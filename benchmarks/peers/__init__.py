@@ -1,0 +1,1 @@
+"""The programs that adpick is compared with."""
