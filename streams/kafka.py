@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import structlog
@@ -18,6 +18,8 @@ from streams.topics import MAX_REPORT_BYTES
 
 REQUEST_TIMEOUT_S = 10
 KAFKA_FAULTS = (KafkaError, TimeoutError, OSError)
+_WORTH_A_BATCH = 200
+_BATCH_BYTES = 128 * 1024
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -101,8 +103,19 @@ async def stop(client: Any) -> None:
 async def send_all(producer: AIOKafkaProducer, messages: Iterable[Message]) -> None:
     """Returns once the brokers have acknowledged every message."""
     acks = [await producer.send(*message) for message in messages]
-    async with asyncio.timeout(2 * REQUEST_TIMEOUT_S):
-        await asyncio.gather(*acks)
+    await asyncio.gather(*acks)
+
+
+async def send_events(producer: AIOKafkaProducer, topic: str, values: Sequence[bytes]) -> None:
+    """Like `send_all` for keyless records. Many of them go far quicker in batches built here."""
+    if len(values) < _WORTH_A_BATCH:
+        return await send_all(producer, [Message(topic, value) for value in values])
+    batches = [producer.create_batch()]
+    for value in values:
+        while batches[-1].append(timestamp=None, key=None, value=value) is None:
+            batches.append(producer.create_batch())
+    acks = [await producer.send_batch(batch, topic, partition=None) for batch in batches]
+    await asyncio.gather(*acks)
 
 
 def describe_fault(settings: Settings, error: BaseException) -> str:
