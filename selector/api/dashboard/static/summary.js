@@ -73,7 +73,7 @@ function leader(report) {
 }
 
 const evidence = ([low, high], established) =>
-  `${change(low)} to ${change(high)}, ${established ? "established" : "not established"}`;
+  `${change(low)} to ${change(high)}, ${established ? "established" : "not\u00a0established"}`;
 
 function holdoutFigure({ impressions, lift, interval, lift_established: established }) {
   const size = `${plural(impressions, "impression")} held out`;
