@@ -77,7 +77,10 @@ def new_consumer(settings: Settings, **options: Any) -> AIOKafkaConsumer:
 def new_producer(settings: Settings) -> AIOKafkaProducer:
     # Every reader drops repeats, so we do without idempotence, whose failures are permanent.
     return AIOKafkaProducer(
-        **client_options(settings), acks="all", max_request_size=MAX_REPORT_BYTES
+        **client_options(settings),
+        acks="all",
+        max_batch_size=_BATCH_BYTES,
+        max_request_size=MAX_REPORT_BYTES,
     )
 
 

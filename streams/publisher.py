@@ -1,7 +1,8 @@
 """A producer that connects when first needed, and again after a failure."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Self
 
 import msgspec
@@ -10,7 +11,15 @@ from aiokafka import AIOKafkaProducer
 from selector.errors import Unavailable
 from selector.settings import Settings
 from streams.cluster import open_cluster
-from streams.kafka import REQUEST_TIMEOUT_S, Message, new_producer, send_all, stop, within
+from streams.kafka import (
+    REQUEST_TIMEOUT_S,
+    Message,
+    new_producer,
+    send_all,
+    send_events,
+    stop,
+    within,
+)
 from streams.messages import Alert, DeadLetter
 from streams.topics import Topics
 
@@ -31,10 +40,11 @@ class Publisher:
         await self._disconnect(self._producer)
 
     async def events(self, impressions: Sequence[bytes], clicks: Sequence[bytes]) -> None:
-        await self.send(
-            [Message(self._topics.own_impressions, record) for record in impressions]
-            + [Message(self._topics.own_clicks, record) for record in clicks]
-        )
+        async with self._connected() as producer:
+            await asyncio.gather(
+                send_events(producer, self._topics.own_impressions, impressions),
+                send_events(producer, self._topics.own_clicks, clicks),
+            )
 
     async def alerts(self, alerts: Iterable[Alert]) -> None:
         topic = self._topics.alerts
@@ -47,13 +57,17 @@ class Publisher:
         await self.send([Message(topic, msgspec.json.encode(letter)) for letter in letters])
 
     async def send(self, messages: Sequence[Message]) -> None:
-        if not messages:
-            return
+        if messages:
+            async with self._connected() as producer:
+                await send_all(producer, messages)
+
+    @contextlib.asynccontextmanager
+    async def _connected(self) -> AsyncIterator[AIOKafkaProducer]:
         producer = None
         try:
             async with within(self._settings, REQUEST_TIMEOUT_S):
                 producer = await self._connect()
-                await send_all(producer, messages)
+                yield producer
         except Unavailable:
             await self._disconnect(producer)
             raise

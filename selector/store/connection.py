@@ -34,7 +34,7 @@ def connect(settings: Settings, timeout_s: float = TIMEOUT_S) -> Any:
     try:
         if settings.redis_cluster:
             return RedisCluster.from_url(url, **options)
-        pool = BlockingConnectionPool.from_url(url, timeout=timeout_s, **options)
+        pool: Any = BlockingConnectionPool.from_url(url, timeout=timeout_s, **options)
         pool.make_connection()  # It does not connect, but does refuse an unknown option.
         return Redis.from_pool(pool)
     except (TypeError, ValueError, exceptions.RedisClusterException):
