@@ -53,7 +53,7 @@ class Pooled:
         """[N]: the log marginal likelihood, less a constant that no covariance changes."""
         explained = (self._sums.score * self.weights()).sum(axis=(1, 2, 3))
         freedom = _log_determinant(self._widening).sum(axis=1) + _log_determinant(self._precision)
-        return np.asarray(explained - freedom) / 2
+        return np.asarray((explained - freedom) / 2)
 
 
 def _log_determinant(matrices: Floats) -> Floats:
