@@ -1,4 +1,4 @@
-"""Single selects over one kept-alive connection, cheap enough to poll with."""
+"""Batch selects over one kept-alive connection, cheap enough to poll with."""
 
 import http.client
 

@@ -1,6 +1,7 @@
 """An HTTP server's peak rate, under wrk."""
 
 import json
+import random
 import shutil
 import subprocess
 import tempfile
@@ -21,8 +22,9 @@ def peak_rate(url, bodies, seconds):
     program = shutil.which("wrk") or from_conda_forge("wrk", "wrk") / "bin/wrk"
     script = Path(__file__).with_name("post.lua")
     flags = ["-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "--timeout=30s", "-s", script]
+    shuffled = random.sample(bodies, len(bodies))  # Or each run would repeat the last one's.
     with tempfile.NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(msgspec.json.Encoder().encode_lines(bodies))
+        Path(file.name).write_bytes(msgspec.json.Encoder().encode_lines(shuffled))
         output = subprocess.check_output([program, *flags, url, "--", file.name], text=True)
     summary = json.loads(output.splitlines()[-1])
     check(summary["requests"] and not summary["errors"], f"wrk on {url}: {summary}")

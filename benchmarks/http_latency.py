@@ -1,0 +1,76 @@
+"""HTTP select's latency at half of its peak rate, while events keep changing the policy.
+
+The worker, Redis and Kafka share cores with the load generator, so the bare handler's figure is
+the floor that this machine allows. The same events flow while the peers are measured.
+"""
+
+import contextlib
+import os
+from functools import partial
+
+import httpx
+import numpy as np
+
+from benchmarks.peers.servers import http_peers
+from benchmarks.rig.cores import measured, unmeasured
+from benchmarks.rig.figures import Figure, check, in_turn, ratio
+from benchmarks.rig.open_loop import latencies_s
+from benchmarks.rig.stream import streaming
+from benchmarks.rig.traffic import Traffic, many
+from benchmarks.rig.wrk import peak_rate
+
+EXPERIMENTS, BODY = many(1, 4), {"experiment": "slot-0"}
+EVENTS_PER_S = 2000
+NEAR_PEAK = 0.8  # At its very peak a server's queue grows without end, which would flatter us.
+
+
+def run(rig):
+    with contextlib.ExitStack() as exits:
+        adpick = exits.enter_context(rig.installation(EXPERIMENTS, place=unmeasured))
+        exits.enter_context(unmeasured(adpick.worker))
+        servers = adpick.server, *http_peers(rig.folder)
+        ours, fastapi, bare = (exits.enter_context(measured(server)) for server in servers)
+        adpick.await_reported(sent := Traffic(adpick.settings, EXPERIMENTS).send(10_000))
+        half, peer_peak = _peak(rig, ours) / 2, _peak(rig, fastapi)
+        peer_rate = min(half, NEAR_PEAK * peer_peak)
+        loads = {
+            f"adpick at {half:,.0f}/s, half its peak": partial(_learning, rig, ours, half),
+            f"FastAPI + MABWiser at {peer_rate:,.0f}/s": partial(_ms, rig, fastapi, peer_rate),
+            f"bare ASGI handler at {half:,.0f}/s": partial(_ms, rig, bare, half),
+            f"adpick at the peer's {peer_rate:,.0f}/s": partial(_learning, rig, ours, peer_rate),
+        }
+        with streaming(adpick, EXPERIMENTS, EVENTS_PER_S, 300) as stream:
+            for process in (adpick.worker, stream):  # They give way to the load generator.
+                os.sched_setscheduler(process.pid, os.SCHED_IDLE, os.sched_param(0))
+            samples = in_turn(rig.rounds, loads)
+            stream.finish(sent)
+        adpick.await_counted(sent)
+    yield from _figures(samples)
+
+
+def _figures(samples):
+    tails = []
+    for name, rounds in samples.items():
+        medians, p99s = zip(*rounds, strict=True)
+        tails.append(Figure(f"{name}: p99", "ms", p99s, at_most=None if tails else 1))
+        yield from (Figure(f"{name}: p50", "ms", medians), tails[-1])
+    yield ratio("p99 at half our peak / FastAPI + MABWiser's", tails[0], tails[1], at_most=0.5)
+
+
+def _peak(rig, server):
+    return peak_rate(f"{server.url}/v1/select", [BODY], rig.size(2, 1))
+
+
+def _ms(rig, server, rate):
+    seconds = latencies_s(server.port, "/v1/select", BODY, rate, rig.size(2, 1))
+    return np.percentile(seconds, [50, 99]) * 1000
+
+
+def _learning(rig, server, rate):
+    def policy():
+        url = f"{server.url}/v1/experiments/slot-0/policy"
+        return httpx.get(url, trust_env=False).raise_for_status().headers["etag"]
+
+    before, percentiles = policy(), _ms(rig, server, rate)
+    check(rig.quick or policy() != before, "the policy did not change under load")
+    return percentiles
