@@ -92,7 +92,8 @@ def epoch_ms(ts: float | str) -> int:
 
 def _timed(event: Event) -> Event:
     if isinstance(event.ts, str):
-        event.ts = _parse_time(event.ts) / 1000
+        ms = _parse_time(event.ts)
+        event.ts = ms if ms >= _MILLISECONDS_FROM else ms / 1000
     return event
 
 

@@ -71,7 +71,9 @@ async def run_worker(settings: Settings, host: str, port: int | None) -> None:
     loop = asyncio.get_running_loop()
     outcome: asyncio.Future[None] = loop.create_future()
     for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, lambda: None if outcome.done() else outcome.set_result(None))
+        loop.add_signal_handler(
+            number, lambda: None if outcome.done() else outcome.set_result(None)
+        )
     async with Wiring(settings) as wiring:
         app = _App(
             settings.prefix, loop=loop, web_enabled=port is not None, web_bind=host, web_port=port

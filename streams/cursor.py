@@ -21,6 +21,7 @@ class Seen(Struct, array_like=True):
 class Cursor(Struct, dict=True):
     sources: list[Seen] = []  # Only ever appended to: waiting clicks refer to them by position.
     partitions: dict[str, int] = {}
+    listed_at_ms: int = 0  # A stale worker's older list of partitions does not replace this one.
     ledgers: list[str] = []
     read_to_ms: int = 0  # Every input partition has been read up to this time.
     horizon_ms: int = 0  # That, less the grace. Join state due before it is gone.
@@ -58,9 +59,8 @@ class Cursor(Struct, dict=True):
         """Time moves with the slowest partition, and never with a clock."""
         if not block.partitions:
             return
-        self.partitions = {
-            t: max(n, self.partitions.get(t, 0)) for t, n in block.partitions.items()
-        }
+        if block.sent_ms >= self.listed_at_ms:
+            self.partitions, self.listed_at_ms = block.partitions, block.sent_ms
         slowest = min(
             self.sources[self.position(topic, partition)].read_to_ms
             for topic, count in self.partitions.items()

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from aiokafka import ConsumerRecord, OffsetAndMetadata, TopicPartition
+from aiokafka import OffsetAndMetadata, TopicPartition
 
+from selector.errors import Unavailable
 from streams.blocks import Source
 from streams.cluster import Cluster
+from streams.packer import Record
 from streams.wiring import Wiring
 
 _EPOCH = "adpick-epoch="
@@ -25,7 +27,7 @@ class Input:
     goal: tuple[int, int] | None = None  # An end offset, and a time just before it was fetched.
     read_while_ahead: int = 0
 
-    def advance(self, end: int, records: Sequence[ConsumerRecord], known_to_ms: int) -> None:
+    def advance(self, end: int, records: Sequence[Record], known_to_ms: int) -> None:
         """`known_to_ms` is when the partitions were last listed: a newer one may exist since."""
         self.end = end
         if records:
@@ -56,10 +58,12 @@ async def resume(
         return {}
     group = wiring.topics.intake_group
     commits = await cluster.admin.list_consumer_group_offsets(group, partitions=list(partitions))
+    if not commits.keys() >= set(partitions):  # aiokafka hides an error for the whole group.
+        raise Unavailable(f"Kafka did not give the offsets of {group}")
     starts, ends = await cluster.starts(partitions), await cluster.ends(partitions)
     inputs = {}
     for partition in partitions:
-        offset, note = commits.get(partition) or (-1, "")
+        offset, note = commits[partition]
         ours = (note or "").startswith(_EPOCH) and offset <= ends[partition]
         epoch = int(note.removeprefix(_EPOCH)) if ours else time.time_ns() // 1000
         if offset < 0:

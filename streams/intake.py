@@ -6,15 +6,18 @@ Blocks are written before offsets are committed, so a crash repeats rows and nev
 import asyncio
 import contextlib
 import time
+from collections.abc import Mapping, Sequence
 
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import TopicPartition
 
 from selector.errors import Unavailable
 from streams.cluster import Cluster, open_cluster
 from streams.dispatch import Batch, dispatch, new_block
 from streams.group import Member, Rebalanced, join_group
 from streams.inputs import Input, resume
+from streams.lenient import read_leniently
 from streams.mapping import readers
+from streams.packer import Record
 from streams.wiring import Wiring
 
 ROUND_S = 0.04  # A round has a fixed cost, so light traffic waits this long to share one.
@@ -63,9 +66,22 @@ class Intake:
             await self._heartbeat()
             until = time.monotonic() + HEARTBEAT_S
             while (left := until - time.monotonic()) > 0:
-                await self._round(await self._member.poll(left, most))
+                await self._round(await self._fetch(left, most))
 
-    async def _round(self, fetched: dict[TopicPartition, list[ConsumerRecord]]) -> None:
+    async def _fetch(
+        self, timeout_s: float, most: int
+    ) -> Mapping[TopicPartition, Sequence[Record]]:
+        try:
+            return await self._member.poll(timeout_s, most)
+        except UnicodeDecodeError:
+            starts = {partition: each.end for partition, each in self._inputs.items()}
+            fetched = await asyncio.to_thread(read_leniently, self._wiring.settings, starts, most)
+            for partition, start in starts.items():
+                records = fetched.get(partition)
+                self._member.seek(partition, records[-1].offset + 1 if records else start)
+            return fetched
+
+    async def _round(self, fetched: Mapping[TopicPartition, Sequence[Record]]) -> None:
         if not fetched:
             return
         began, batches = time.monotonic(), []
@@ -94,7 +110,7 @@ class Intake:
             each.goal = each.goal or (ends[partition], now_ms)
             each.advance(position, (), now_ms)
             batches.append(Batch(each.source(), self._readers[partition.topic], ()))
-        await dispatch(wiring, new_block(wiring, partitions=counts), batches)
+        await dispatch(wiring, new_block(wiring, partitions=counts, sent_ms=now_ms), batches)
         await self._commit()
         await self._hold_back()
         self._check_progress({p: max(ends[p] - each.end, 0) for p, each in self._inputs.items()})

@@ -55,7 +55,9 @@ class Condition:
 
     def holds(self, record: Any) -> bool:
         value = _find(record, self.path)
-        text = value if isinstance(value, str) else orjson.dumps(value).decode()
+        text = value if isinstance(value, str) else None
+        if not isinstance(value, str | list | dict):
+            text = orjson.dumps(value).decode()
         return (text in self.values or ("*" in self.values and value is not None)) != self.negated
 
 

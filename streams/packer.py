@@ -1,15 +1,16 @@
 """Rules on each input record, and packs the rulings into one block per shard."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from selector.bandit import features
+from selector.bandit.arrays import Ints
 from selector.bandit.rules import Rules
 from selector.events import BadEvent, Click, Impression, epoch_ms
 from selector.experiment import Experiment, Options
@@ -29,14 +30,16 @@ from streams.blocks import (
 )
 from streams.mapping import Reader, Refused
 
-_DEFAULT_WINDOW_MS = round(Rules().click_window_s * 1000)
 _CLOCK_SKEW_MS = 60_000
 _LEAST_PROBABILITY = 1e-5
 
 T = TypeVar("T")
 
 
-class Record(Protocol):
+@dataclass(slots=True)
+class Record:
+    """What is read of a Kafka record. aiokafka's have the same attributes."""
+
     offset: int
     timestamp: int
     value: bytes | None
@@ -75,8 +78,13 @@ def hash_id(decision_id: str | int) -> bytes:
 
 
 class Targets(dict[str | int, _Target]):
+    # What an impression's window is taken to be when its experiment is not known.
+    longest_window_ms = round(Rules().click_window_s * 1000)
+
     def learn(self, experiments: Iterable[Experiment]) -> None:
-        self.update({experiment.name: _Target.of(experiment) for experiment in experiments})
+        for experiment in experiments:
+            self[experiment.name] = target = _Target.of(experiment)
+            self.longest_window_ms = max(self.longest_window_ms, target.window_ms)
 
 
 class Packer:
@@ -87,6 +95,7 @@ class Packer:
         self._template = template
         self._latest_ms = template.sent_ms + template.grace_ms + _CLOCK_SKEW_MS
         self._impressions: dict[int, list[bytes]] = defaultdict(list)
+        self._published_ms: dict[int, list[int]] = defaultdict(list)
         self._clicks: list[bytes] = []
         self._click_records: list[bytes] = []
         self._skipped: list[bytes] = []
@@ -96,7 +105,7 @@ class Packer:
         now_ms, add_impression = self._template.sent_ms, self._add_impression
         for record in records:
             offset, at_ms, value = record.offset, record.timestamp, record.value
-            if not 0 <= at_ms <= now_ms:
+            if at_ms < 0:  # The record has no time.
                 at_ms = now_ms
             try:
                 event = None if value is None else read(value)
@@ -117,9 +126,10 @@ class Packer:
             target, arm = self._find(event)
         ts_ms = at_ms if event.ts is None else epoch_ms(event.ts)
         if ts_ms > self._latest_ms:
-            raise _Unmatched(
-                BadEvent(f"ts {event.ts} is in the future", "future_ts"), event, target
-            )
+            cause = BadEvent(f"its time, {ts_ms / 1000:.0f}, is in the future", "future_ts")
+            raise _Unmatched(cause, event, target)
+        if at_ms > self._template.sent_ms:
+            at_ms = self._template.sent_ms
         if at_ms - ts_ms > target.window_ms + self._template.grace_ms:
             self._skipped.append(pack_skipped(source, offset, True))
             return
@@ -140,6 +150,7 @@ class Packer:
         if target.width:
             row += features.encode(target.options.features, event.context)
         self._impressions[target.width].append(row)
+        self._published_ms[target.width].append(at_ms)
 
     def _find(self, event: Impression) -> tuple[_Target, int]:
         target = self._targets.get(str(event.experiment))
@@ -153,6 +164,7 @@ class Packer:
 
     def _add_click(self, source: int, offset: int, at_ms: int, event: Click, record: bytes) -> None:
         ts_ms = at_ms if event.ts is None else epoch_ms(event.ts)
+        at_ms = min(at_ms, self._template.sent_ms)
         value = round((event.value or 0) * VALUE_SCALE)
         self._clicks.append(
             pack_click(source, offset, hash_id(event.decision_id), ts_ms, at_ms, value)
@@ -160,7 +172,8 @@ class Packer:
         self._click_records.append(record)
 
     def _reject(self, source: int, offset: int, at_ms: int, value: bytes, error: Refused) -> None:
-        window = error.window_ms if isinstance(error, _Unmatched) else _DEFAULT_WINDOW_MS
+        target = error.target if isinstance(error, _Unmatched) else None
+        window = target.window_ms if target else self._targets.longest_window_ms
         known = error.kind == "impression" and len(error.decision_id or "") <= MAX_ID_LENGTH
         self.rejects.append(
             Reject(
@@ -172,21 +185,23 @@ class Packer:
                 at_ms,
                 value[:MAX_EVENT_BYTES],
                 error.decision_id if known else None,
-                at_ms + window,
+                min(at_ms, self._template.sent_ms) + window,
             )
         )
 
     def blocks(self, shards: int) -> list[Block]:
         """An id's events all go to one shard, however their producers keyed them."""
-        impressions: Mapping[int, Rows] = {
-            width: np.frombuffer(b"".join(rows), impression_type(width))
-            for width, rows in self._impressions.items()
-        }
+        impressions = {}
+        for width, packed_rows in self._impressions.items():
+            rows = np.frombuffer(b"".join(packed_rows), impression_type(width))
+            impressions[width] = rows.take(_as_published(rows, np.array(self._published_ms[width])))
         homes = {width: rows["id_tail"] % shards for width, rows in impressions.items()}
         clicks = np.frombuffer(b"".join(self._clicks), CLICK)
+        order = _as_published(clicks, clicks["at"])
+        clicks, click_records = clicks.take(order), [self._click_records[n] for n in order.tolist()]
         skipped = np.frombuffer(b"".join(self._skipped), SKIPPED)
         click_homes, skipped_homes = clicks["id_tail"] % shards, skipped["offset"] // 1024 % shards
-        records = _by_shard(self._click_records, click_homes.tolist(), shards)
+        records = _by_shard(click_records, click_homes.tolist(), shards)
         rejects = _by_shard(self.rejects, [_home(each) % shards for each in self.rejects], shards)
         return [
             replace(
@@ -208,7 +223,7 @@ class Packer:
 class _Unmatched(Refused):
     def __init__(self, cause: BadEvent, event: Impression, target: _Target | None) -> None:
         super().__init__(cause, "impression", event.decision_id)
-        self.window_ms = target.window_ms if target else _DEFAULT_WINDOW_MS
+        self.target = target
 
 
 def _apart_from_holdout(target: _Target, event: Impression, arm: int) -> tuple[int, float | None]:
@@ -218,6 +233,12 @@ def _apart_from_holdout(target: _Target, event: Impression, arm: int) -> tuple[i
     if control and held_out(target.name, str(event.unit), share):
         return arm | HOLDOUT, None
     return arm, event.probability and (event.probability - share * control) / (1 - share)
+
+
+def _as_published(rows: Rows, times_ms: Ints) -> Ints:
+    """Merges the partitions by record time, each in its own order, so that the first copy wins."""
+    base = rows["source"].astype(np.int64) << 44
+    return np.argsort(np.maximum.accumulate(base + times_ms) - base, kind="stable")
 
 
 def _home(reject: Reject) -> int:

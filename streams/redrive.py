@@ -7,7 +7,6 @@ long as its letter can be redriven, so a second redrive is a duplicate like any 
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
 
 import msgspec
 from msgspec import Struct, field
@@ -17,6 +16,7 @@ from streams.cluster import read_topics
 from streams.dispatch import Batch, dispatch, new_block, pack
 from streams.mapping import Reader, Refused, read_click, readers
 from streams.messages import DeadLetter, EventKind
+from streams.packer import Record
 from streams.topics import REDRIVE_S
 from streams.wiring import Wiring
 
@@ -27,13 +27,6 @@ class Redriven(Struct):
     impressions: int = 0
     clicks: int = 0
     left: dict[str, int] = field(default_factory=dict)  # Those not submitted, by reason.
-
-
-@dataclass(slots=True)
-class _Original:
-    offset: int
-    timestamp: int
-    value: bytes | None
 
 
 class Redrive:
@@ -99,10 +92,10 @@ class Redrive:
 
     def _batches(self, letters: Sequence[DeadLetter], numbered: bool = True) -> list[Batch]:
         """`numbered` puts each letter's place in the list where its offset would be."""
-        batches: dict[tuple[str, int, Reader], list[_Original]] = {}
+        batches: dict[tuple[str, int, Reader], list[Record]] = {}
         for place, letter in enumerate(letters):
             read = self._reader(letter)
-            original = _Original(
+            original = Record(
                 place if numbered else letter.offset, round(letter.ts * 1000), letter.original
             )
             batches.setdefault((letter.topic, letter.partition, read), []).append(original)

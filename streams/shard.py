@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 import structlog
 from aiokafka import ConsumerRecord
@@ -17,6 +18,8 @@ from streams.join import Join
 from streams.kafka import persist
 from streams.messages import DeadLetter
 from streams.wiring import Wiring
+
+_LETTERS_PER_SEND = 1000  # Each send has its own time limit, so a backlog always gets through.
 
 log = structlog.get_logger()
 
@@ -64,7 +67,9 @@ class Shard:
             accounting=dict(self._join.accounting),
             rebuilding=rebuilding,
         )
-        await persist("dead letters", lambda: self._wiring.publisher.dead_letters(self._letters))
+        for start in range(0, len(self._letters), _LETTERS_PER_SEND):
+            letters = self._letters[start : start + _LETTERS_PER_SEND]
+            await persist("letters", partial(self._wiring.publisher.dead_letters, letters))
         await persist("commit", lambda: self._store.commit(self.head, head, update))
         before, self.head, self._letters = self.head.accounting, head, []
         self._wiring.vitals.count({name: n - before[name] for name, n in head.accounting.items()})

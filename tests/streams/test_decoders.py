@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from selector.limits import MAX_EVENT_BYTES
+from selector.settings import Settings
 from streams import blocks
+from streams.mapping import Refused, readers
 from tests.support.shards import NOW, MemoryShard, click, impression
 
 json_values = st.recursive(
@@ -105,3 +107,14 @@ def test_null_is_absent_and_other_fields_are_ignored():
     nulls = dict.fromkeys(["ts", "unit", "probability", "context", "value"])
     shard.send(impression(1, payload={"a": [1]}, **nulls), click(1, arm=[], **nulls))
     assert shard.totals == ([1, 0], [1, 0])
+
+
+@given(json_values | st.integers(200, 1100).map(lambda n: orjson.Fragment("[" * n + "]" * n)))
+def test_a_mapping_and_a_filter_take_any_json_in_any_field(value):
+    options = Settings(impressions_map="arm=v+v.v,context=v,ts=v", impressions_filter="v!=7")
+    read = readers(options)["adpick.impressions"]
+    record = orjson.dumps({"decision_id": 1, "experiment": "home", "v": value})
+    try:
+        assert (event := read(record)) is None or event.decision_id == 1
+    except Refused as refusal:
+        assert refusal.decision_id == "1"

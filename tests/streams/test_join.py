@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from selector.policy.units import held_out
+from streams.mapping import read_impression
+from streams.packer import Packer, Record
 from tests.support.shards import GRACE_S, NOW, WINDOW_S, MemoryShard, click, impression
 
 LIFE_S = WINDOW_S + GRACE_S
@@ -154,3 +156,31 @@ def test_any_order_batching_and_reloading_gives_identical_replicates(events, ste
     assert straight.totals == ([15, 15], [8, 0])
     for name in ("counts", "sums", "impressions", "clicks", "rewards"):
         assert np.array_equal(getattr(shuffled.tally, name), getattr(straight.tally, name))
+
+
+def test_time_moves_on_when_a_topic_comes_back_with_fewer_partitions(shard):
+    shard.send(click(1), partitions={"impressions": 1, "clicks": 2})
+    shard.send(at=NOW + GRACE_S + 1)
+    assert shard.outcomes == {"orphan": 1}
+
+
+def test_a_stale_workers_older_list_cannot_hide_a_new_partition(shard):
+    shard.send(click(1), partitions={"impressions": 2, "clicks": 1})
+    shard.send(at=NOW + GRACE_S + 1, sent_ms=NOW * 1000 - 1)
+    assert shard.outcomes == {"waiting": 1}
+
+
+@pytest.mark.parametrize("ts", [None, "9999-12-31T23:59:59Z"])
+def test_a_click_stamped_ahead_of_the_clock_is_late(shard, ts):
+    shard.send(impression(1))
+    shard.send(click(1, ts), at=NOW + 5 * WINDOW_S, sent_ms=NOW * 1000, partitions={})
+    assert shard.outcomes == {"counted": 1, "late": 1}
+
+
+def test_of_copies_on_two_partitions_in_one_round_the_earlier_wins(shard):
+    packer = Packer(shard.targets, shard.block())
+    for source, (at, arm) in enumerate([(NOW, "b"), (NOW - 1, "a")]):
+        record = Record(0, at * 1000, orjson.dumps(impression(1, arm=arm)[1]))
+        packer.add(source, read_impression, [record])
+    shard.fold(*packer.blocks(1))
+    assert shard.totals == ([1, 0], [0, 0])

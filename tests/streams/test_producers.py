@@ -101,3 +101,26 @@ def test_aborted_transactions_and_tombstones_count_for_nothing(stack, name):
     expected["ignored"] += 2
     wait_for(lambda: stack.http.get("/v1/accounting").json() == expected)
     assert totals(stack, name) == (20, 0)
+
+
+def test_a_header_name_that_is_not_text_loses_no_event(stack, name):
+    settings, topic = stack.settings, Topics.of(stack.settings).impressions
+    stack.http.put(f"/v1/experiments/{name}", json={"arms": ["a"]}).raise_for_status()
+    for sent, header in enumerate([b"\xff\xfe=1", b"plain=1"], 1):
+        events = [
+            {"decision_id": f"{name}{sent}-{n}", "experiment": name, "arm": "a"} for n in range(50)
+        ]
+        command = [
+            program("kcat"),
+            "-P",
+            "-b",
+            settings.kafka,
+            "-t",
+            topic,
+            "-p",
+            "0",
+            "-H",
+            header,
+        ]
+        subprocess.run(command, input="\n".join(map(json.dumps, events)).encode(), check=True)
+        wait_for(lambda: totals(stack, name) == (50 * sent, 0))  # noqa: B023

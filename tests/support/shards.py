@@ -1,7 +1,6 @@
 """One shard in memory: the real packer and join, with a dictionary where Redis would be."""
 
 from collections import defaultdict
-from types import SimpleNamespace
 
 import orjson
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from streams.blocks import Block, Source
 from streams.cursor import Cursor
 from streams.join import Join
 from streams.mapping import read_click, read_impression
-from streams.packer import Packer, Targets
+from streams.packer import Packer, Record, Targets
 
 NOW = 1_800_000_000
 WINDOW_S, GRACE_S = 100, 10
@@ -52,7 +51,7 @@ class MemoryShard:
         records = defaultdict(list)
         for topic, event in events:
             value = orjson.dumps(event) if isinstance(event, dict) else event
-            record = SimpleNamespace(offset=self._ends[topic], timestamp=at * 1000, value=value)
+            record = Record(self._ends[topic], at * 1000, value)
             records[topic].append(record)
             self._ends[topic] += 1
         times = dict.fromkeys(_READERS, at) | (read_to or {})
