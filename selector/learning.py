@@ -1,5 +1,7 @@
 """From an experiment's counts to the belief that its servers choose by."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from selector.bandit.arrays import Flags, Floats
@@ -23,7 +25,7 @@ def belief_from(experiment: Experiment, known: Estimate) -> Belief:
         rates=policy_rates(known),
         measuring=shown < options.forced_impressions,
         epsilon=policy_epsilon(options.policy, int(live.sum()), int(shown[live].sum())),
-        models=_models(experiment, known.tally),
+        models=_models(experiment, known),
     )
 
 
@@ -31,6 +33,9 @@ def live_arms(experiment: Experiment) -> Flags:
     return np.array([arm.live for arm in experiment.arms])
 
 
-def _models(experiment: Experiment, tally: Tally) -> Floats | None:
-    options = experiment.options
-    return None if tally.xx is None else fit(tally, options.features, options)
+def _models(experiment: Experiment, known: Estimate) -> Floats | None:
+    """Impressions count by their level here too, or a new arm would pay for its young ones."""
+    options, tally = experiment.options, known.tally
+    if tally.xx is None:
+        return None
+    return fit(replace(tally, xx=tally.xx * known.level[:, None, None]), options.features, options)

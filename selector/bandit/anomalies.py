@@ -10,11 +10,12 @@ import numpy as np
 from scipy.special import rel_entr
 
 from selector.bandit.arrays import Flags, Floats
-from selector.bandit.drift import TINY
+from selector.bandit.drift import TINY, by_arm
 
 SILENT_CLICKS = 25
 SURGE_FACTOR = 4
 _SURGE_LOG_ODDS = 15
+_BASELINE_CLICKS = 10  # With fewer, there is no earlier rate to speak of.
 _SURGE_SPANS = (1, 4, 16)
 _TIRED_SCORE = 4.7
 _TIRED_RATIO = 0.8
@@ -68,7 +69,7 @@ def _surge_over(
     """A likelihood ratio test of each `span` periods against SURGE_FACTOR × the rate before."""
     before, clicks = seen[:-span], seen[span:] - seen[:-span]
     shown_before, shown = exposure[:-span], SURGE_FACTOR * (exposure[span:] - exposure[:-span])
-    suspect = (clicks * shown_before > before * shown) & (clicks > 3)
+    suspect = (clicks * shown_before > before * shown) & (before >= _BASELINE_CLICKS)
     if not suspect.any():
         return None
     before, clicks, shown_before, shown = (
@@ -80,12 +81,12 @@ def _surge_over(
     if log_odds[worst] < _SURGE_LOG_ODDS:
         return None
     row, column = np.argwhere(suspect)[worst].tolist()
-    factor = SURGE_FACTOR * clicks / (shown + TINY) * shown_before / np.maximum(before, 1)
+    factor = SURGE_FACTOR * clicks / (shown + TINY) * shown_before / before
     return float(log_odds[worst]), row + 1, row + span, column, float(factor[worst])
 
 
 def tiring(impressions: Floats, clicks: Floats, dispersion: Floats) -> Flags:
-    """Which arms' rates fell at some point, both outright and against the arms shown beside them."""
+    """Which arms' rates fell at some point, both outright and against the other arms'."""
     if len(clicks) < 2:
         return np.zeros(clicks.shape[1], np.bool_)
     share = impressions * _rates(impressions, clicks)
@@ -125,4 +126,4 @@ def mismatches(inverse: Floats, squared: Floats, least: Floats, dispersion: floa
 
 
 def _rates(impressions: Floats, clicks: Floats) -> Floats:
-    return np.divide(clicks.sum(axis=0), impressions.sum(axis=0) + TINY)
+    return by_arm(clicks) / (by_arm(impressions) + TINY)

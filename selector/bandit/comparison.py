@@ -80,7 +80,7 @@ def clearly_beaten(posterior: Posterior, leader: Ints, error: float = 0.05) -> F
     mixture = (_EXPECTED_LIFT * scale * (np.abs(lead) + np.abs(centre)) / 2) ** 2
     gain = mixture / (variance + mixture)
     log_ratio = ((lead - centre) ** 2 / variance * gain - np.log1p(mixture / variance)) / 2
-    return np.logical_and(lead > centre, log_ratio >= np.log(centre.shape[-1] / (2 * error)))
+    return np.asarray((lead > centre) & (log_ratio >= np.log(centre.shape[-1] / (2 * error))))
 
 
 def lift_established(posterior: Posterior, leader: Ints, over: int | None = None) -> Flags:
@@ -108,4 +108,4 @@ def of_leader(values: Floats, leader: Ints) -> Floats:
 
 
 def _at(values: Floats, arms: Ints) -> Floats:
-    return np.take_along_axis(values, arms, axis=-1)
+    return values[arms] if values.ndim == 1 else np.take_along_axis(values, arms, axis=-1)

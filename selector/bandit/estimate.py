@@ -12,11 +12,13 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from selector.bandit.arrays import Flags, Floats
-from selector.bandit.drift import TINY, fair_exposure
+from selector.bandit.drift import TINY, by_arm, fair_exposure
 from selector.bandit.posterior import Posterior
 from selector.bandit.rules import Rules
 from selector.bandit.tally import Tally
 
+_MOST_BORROWED = 10
+_MOST_RAISED = 0.25
 _BY_PERIOD = ("impressions", "clicks", "rewards", "inverse_p", "inverse_p_squared")
 
 
@@ -33,36 +35,31 @@ class Start:
 class Estimate:
     rules: Rules
     tally: Tally
+    live: Flags  # [K]
     start: Start
     rate: Floats  # [..., K] reward per impression at the average level, without the prior
     size: Floats  # [..., K] how many impressions that is worth
     clicks: Floats  # [..., K] and how many clicks
+    level: Floats  # [..., K] the average level at which the arm was shown
 
     @functools.cached_property
     def posterior(self) -> Posterior:
         """Allows for visitors who return, which a count of clicks alone would not."""
-        if self.rules.reward == "value":
-            return self.plain
-        return self._beta(self.click_dispersion)
+        return (
+            self.plain if self.rules.reward == "value" else self._conjugate(self.click_dispersion)
+        )
+
+    @functools.cached_property
+    def plain(self) -> Posterior:
+        """As if every impression were a new visitor."""
+        return self._conjugate(1.0)
 
     @functools.cached_property
     def click_dispersion(self) -> Floats:
         """Replicates of values say nothing of the clicks alone."""
-        return _dispersion(self.tally) if self.rules.reward == "click" else np.ones(self.rate.shape)
-
-    @functools.cached_property
-    def plain(self) -> Posterior:
-        """The conjugate posterior: Beta for clicks, normal for values."""
-        if self.rules.reward == "click":
-            return self._beta(1.0)
-        mean = self._shrunk(self.rate, self.size)
-        noise = _noise(self.tally) / np.maximum(self.tally.counts[..., 0], 1)
-        # With no replicates to ask, an arm is taken to be as noisy as the prior.
-        noise = np.where(self.tally.counts[..., 0] > 0, noise, self.start.sd**2 / self.start.size)
-        sd = self._sd(noise, self.size)
-        worth = self.tally.sums[..., 0] ** 2 / (_squares(self.tally) + TINY)
-        signed = (self.tally.sums < 0).any(axis=(-1, -2))[..., None]
-        return Posterior(mean, sd, np.where(signed, self.clicks, np.minimum(self.clicks, worth)))
+        if self.rules.reward == "value":
+            return np.ones(self.rate.shape)
+        return _dispersion(self.tally, self.live)
 
     def replicates(self) -> Floats:
         """[..., K, R]: the stored replicates with the prior, moved and scaled to the estimate.
@@ -84,11 +81,21 @@ class Estimate:
         rates *= (self.rules.exploration * self.plain.sd / (stored_sd + TINY))[..., None]
         return np.add(rates, self.plain.mean[..., None])
 
-    def _beta(self, dispersion: Floats | float) -> Posterior:
-        size = self.size / dispersion
-        alpha = np.minimum(self.rate, 1) * size + self.start.mean * self.start.size
-        total = np.maximum(size + self.start.size, alpha * (1 + 1e-12))
-        return Posterior.beta(alpha, total, self.clicks / dispersion)
+    def _conjugate(self, dispersion: Floats | float) -> Posterior:
+        """Beta for clicks, normal for values."""
+        tally, start, rate = self.tally, self.start, self.rate
+        size, clicks = self.size / dispersion, self.clicks / dispersion
+        if self.rules.reward == "click":
+            alpha = np.minimum(rate, 1) * size + start.mean * start.size
+            return Posterior.beta(alpha, np.maximum(size + start.size, alpha * (1 + 1e-12)), clicks)
+        # With no replicates to ask, an arm is taken to be as noisy as the prior.
+        covered = tally.counts[..., 0]
+        noise = np.where(covered, _noise(tally) / np.maximum(covered, 1), start.sd**2 / start.size)
+        # So many equal values would be as steady as these, which one huge value makes very few.
+        worth = tally.sums[..., 0] ** 2 / (_squares(tally) + TINY)
+        signed = tally.sums.min(axis=-1).min(axis=-1, keepdims=True) < 0
+        clicks = np.where(signed | (covered == 0), clicks, np.minimum(clicks, worth))
+        return Posterior(self._shrunk(rate, size), self._sd(noise, size), clicks)
 
     def _shrunk(self, rate: Floats, size: Floats) -> Floats:
         return (rate * size + self.start.mean * self.start.size) / (size + self.start.size)
@@ -100,13 +107,17 @@ class Estimate:
 def estimate(tally: Tally, rules: Rules, live: Flags) -> Estimate:
     impressions, clicks, rewards = _remembered(tally, rules.half_life_s)
     weights = live.astype(np.float64)
-    shown, clicked, earned = (_by_arm(part) for part in (impressions, clicks, rewards))
+    shown, clicked, earned = (by_arm(part) for part in (impressions, clicks, rewards))
     pooled = [(part @ weights)[..., None] for part in (shown, clicked, earned)]
-    start, ctr = _start(tally, rules, *pooled)
+    start = _start(tally, rules, *pooled)
     signal = clicks if rules.reward == "click" else _in_clicks(rewards, clicks, *pooled[1:])
-    exposure, overlap = fair_exposure(impressions, signal, weights, ctr * start.size, start.size)
+    exposure, doubt = fair_exposure(impressions, signal, weights)
+    level = (exposure + TINY) / (shown + TINY)
+    # The levels divide a rate, so doubt about them raises its mean as well as its variance.
+    exposure = exposure / (1 + np.minimum(doubt, _MOST_RAISED))
+    kept = 1 / (1 + (clicked + 1) * doubt)
     rate = earned / (exposure + TINY)
-    return Estimate(rules, tally, start, rate, exposure * overlap, clicked * overlap)
+    return Estimate(rules, tally, live, start, rate, exposure * kept, clicked * kept, level)
 
 
 def closed_part(tally: Tally, until: float) -> Tally:
@@ -116,10 +127,6 @@ def closed_part(tally: Tally, until: float) -> Tally:
         return tally
     cut: dict[str, Any] = {name: getattr(tally, name)[..., :count, :] for name in _BY_PERIOD}
     return replace(tally, starts=tally.starts[:count], ends=tally.ends[:count], **cut)
-
-
-def _by_arm(counts: Floats) -> Floats:
-    return np.ones(counts.shape[-2]) @ counts
 
 
 def _remembered(tally: Tally, half_life_s: float | None) -> tuple[Floats, Floats, Floats]:
@@ -133,25 +140,22 @@ def _remembered(tally: Tally, half_life_s: float | None) -> tuple[Floats, Floats
     return parts[0] * weights, parts[1] * weights, parts[2] * weights
 
 
-def _start(
-    tally: Tally, rules: Rules, shown: Floats, clicked: Floats, earned: Floats
-) -> tuple[Start, Floats]:
-    """The prior and its click rate."""
+def _start(tally: Tally, rules: Rules, shown: Floats, clicked: Floats, earned: Floats) -> Start:
     prior = rules.prior
     ctr = (clicked + 1) / (shown + 2)
     if rules.reward == "click":
         # Past one half, the prior stays a click and a miss, or it would rule out any miss.
         ctr = ctr.clip(max=0.5) if prior.rate is None else np.full_like(ctr, min(prior.rate, 0.999))
-        return Start(ctr, prior.clicks / ctr, np.sqrt(prior.clicks * (1 - ctr))), ctr
+        return Start(ctr, prior.clicks / ctr, np.sqrt(prior.clicks * (1 - ctr)))
     mean = earned / np.maximum(shown, 1) if prior.rate is None else np.full_like(ctr, prior.rate)
     covered = ctr * tally.counts[..., 0].sum(axis=-1, keepdims=True)
     square = _squares(tally).sum(axis=-1, keepdims=True) / np.maximum(covered, 1)
     square = np.maximum(square, (mean / ctr) ** 2)
-    return Start(mean, prior.clicks / ctr, np.sqrt(prior.clicks * np.where(square, square, 1))), ctr
+    return Start(mean, prior.clicks / ctr, np.sqrt(prior.clicks * np.where(square, square, 1)))
 
 
 def _in_clicks(rewards: Floats, clicks: Floats, clicked: Floats, earned: Floats) -> Floats:
-    """Values in units of the average click. Levels multiply, so signed values leave it to clicks."""
+    """Values in units of the average click. Levels multiply, so with signed values clicks do."""
     signed = (rewards < 0).any(axis=(-1, -2), keepdims=True) | (earned <= 0)[..., None]
     return np.where(
         signed, clicks, rewards * (clicked / np.where(earned > 0, earned, 1))[..., None]
@@ -170,23 +174,28 @@ def _squares(tally: Tally) -> Floats:
 
 
 def _mean_square(values: Floats) -> Floats:
-    return np.divide(np.vecdot(values, values), values.shape[-1])
+    return np.asarray(np.vecdot(values, values) / values.shape[-1])
 
 
-def _dispersion(tally: Tally) -> Floats:
+def _dispersion(tally: Tally, live: Flags) -> Floats:
     """How many times noisier the clicks are than independent ones.
 
-    The replicates measure that only roughly, so an excess within their own error is played down.
+    An arm that has yet to meet a keen clicker looks steadier than it is, so it borrows from the
+    others. The replicates measure all this only roughly, so an excess within their own error is
+    played down.
     """
     clicks = tally.sums[..., 0]
-    binomial = clicks * (1 - clicks / np.maximum(tally.counts[..., 0], 1))
-    excess = np.maximum((_noise(tally) + 1) / (np.maximum(binomial, 0) + 1) - 1, 0)
+    binomial = np.maximum(clicks * (1 - clicks / np.maximum(tally.counts[..., 0], 1)), 0)
+    noise = _noise(tally)
+    own = (noise + 1) / (binomial + 1)
+    pooled = ((noise @ live + 1) / (binomial @ live + 1))[..., None]
+    excess = np.maximum(np.clip(pooled, own, _MOST_BORROWED * own) - 1, 0)
     error = np.sqrt(2 / (tally.counts.shape[-1] - 1))
-    return np.add(1, excess * np.minimum(excess / (3 * error), 1) ** 2)
+    return np.asarray(1 + excess * np.minimum(excess / (3 * error), 1) ** 2)
 
 
 @functools.lru_cache(maxsize=64)
 def _prior_scores(clicks: float, replicates: int) -> Floats:
     """Standardised Gamma quantiles. Every arm gets the same, so arms with no data tie exactly."""
     quantiles = gammaincinv(clicks, (np.arange(replicates) + 0.5) / replicates)
-    return np.divide(quantiles - clicks, np.sqrt(clicks))
+    return np.asarray((quantiles - clicks) / np.sqrt(clicks))

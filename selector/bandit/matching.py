@@ -9,7 +9,7 @@ import numpy as np
 
 from selector.bandit.arrays import Flags, Floats, Ints
 
-DEFAULT_FLOOR_TOTAL = 0.01
+DEFAULT_FLOOR_TOTAL = 0.005
 """Without a `floor`, each of K arms gets at least this much of the traffic divided by K."""
 
 _NEGLIGIBLE = 1e-18
@@ -47,7 +47,8 @@ def spread(
     # What caps turn away goes to arms that never win, and only then to those still measuring.
     weights = _normalized(np.where(measuring, _NEGLIGIBLE**2, wins + _NEGLIGIBLE))
     if epsilon:
-        weights = (1 - epsilon) * weights + epsilon * _normalized(~measuring + _NEGLIGIBLE)
+        even = _normalized(np.where(measuring, _NEGLIGIBLE, 1.0))
+        weights = np.add((1 - epsilon) * weights, epsilon * even)
     return _fill(weights, lower, upper)
 
 
@@ -63,11 +64,11 @@ def win_chances(rates: Floats) -> Floats:
     """
     arms, replicates = rates.shape[-2:]
     flat = np.sort(rates, axis=-1).reshape(-1, arms * replicates)
-    order = np.argsort(flat, axis=-1, kind="stable")[:, ::-1]
+    order = _highest_first(flat, replicates)
     owners, ranks = np.divmod(order, replicates)
     owners += np.arange(len(flat))[:, None] * arms
     hazards = 1 / (ranks + 1)
-    reached = np.ones(flat.shape)
+    reached = np.ones(order.shape)
     np.cumprod(1 - hazards[:, :-1], axis=-1, out=reached[:, 1:])
     matters = reached > _NEGLIGIBLE
     wins = reached * hazards
@@ -80,6 +81,19 @@ def win_chances(rates: Floats) -> Floats:
         wins[rows] = _share_ties(opens.ravel(), owners[rows].ravel(), *parts).reshape(opens.shape)
     totals = np.bincount(owners.ravel(), wins.ravel(), len(flat) * arms)
     return totals.reshape(rates.shape[:-1]).astype(np.float64, copy=False)
+
+
+def _highest_first(flat: Floats, replicates: int) -> Ints:
+    """The places of each row's rates, from the top down to where none has a chance to speak of.
+
+    Every rate passed is drawn with a chance of at least 1/R, and e^-42 is negligible.
+    """
+    depth = 42 * replicates
+    if flat.shape[-1] <= 2 * depth:
+        return np.argsort(flat, axis=-1, kind="stable")[:, ::-1]
+    high = flat >= np.partition(flat, -depth, axis=-1)[:, -depth, None]
+    order = np.argsort(np.where(high, flat, -np.inf), axis=-1, kind="stable")
+    return order[:, ::-1][:, : high.sum(axis=-1).max()]
 
 
 def _share_ties(opens: Flags, owners: Ints, wins: Floats, hazards: Floats) -> Floats:
@@ -105,7 +119,8 @@ def _tie_breaks(chances: Floats, opens: Flags) -> Floats:
     logs = np.log1p(-chances[:, None] * nodes)
     rivals = np.add.reduceat(logs, np.flatnonzero(opens))[runs] - logs
     parts: Floats = chances * (np.exp(rivals) @ weights)
-    return parts / np.bincount(runs, parts)[runs]
+    parts /= np.bincount(runs, parts)[runs]
+    return parts
 
 
 @functools.cache
@@ -131,8 +146,8 @@ def _fill(weights: Floats, lower: Floats, upper: Floats) -> Floats:
 
 
 def _normalized(weights: Floats) -> Floats:
-    return np.divide(weights, weights.sum(axis=-1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
 
 
 def _normalized_up(caps: Floats) -> Floats:
-    return np.divide(caps, np.minimum(caps.sum(axis=-1, keepdims=True), 1))
+    return np.asarray(caps / np.minimum(caps.sum(axis=-1, keepdims=True), 1))

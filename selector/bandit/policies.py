@@ -37,4 +37,4 @@ def policy_epsilon(policy: str, arms: int, impressions: float) -> float:
 def ucb1_bonus(impressions: Floats) -> Floats:
     """Auer, Cesa-Bianchi and Fischer (2002). An arm never shown comes first."""
     total = impressions.sum(axis=-1, keepdims=True)
-    return np.sqrt(2 * np.log(np.maximum(total, 2)) / np.maximum(impressions, 1e-9))
+    return np.asarray(np.sqrt(2 * np.log(np.maximum(total, 2)) / np.maximum(impressions, 1e-9)))

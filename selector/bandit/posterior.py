@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv, ndtri
 
-from selector.bandit.arrays import Floats
+from selector.bandit.arrays import Flags, Floats
 
 Z_95 = 1.959964
 
@@ -25,10 +25,10 @@ class Posterior:
         mean = alpha / size
         return cls(mean, np.sqrt(mean * (1 - mean) / (size + 1)), clicks, size)
 
-    def pick(self, index: object) -> "Posterior":
+    def pick(self, index: Flags | list[int] | int) -> "Posterior":
         """The same, of the arms (or runs) that a NumPy index selects."""
-        parts = (self.mean, self.sd, self.clicks, self.size)
-        return Posterior(*(None if part is None else part[index] for part in parts))  # type: ignore[arg-type, call-overload]
+        size = None if self.size is None else self.size[index]
+        return Posterior(self.mean[index], self.sd[index], self.clicks[index], size)
 
     @functools.cached_property
     def normal(self) -> tuple[Floats, Floats]:
@@ -54,7 +54,7 @@ class Posterior:
         if self.size is None:
             return self.at(np.array([-Z_95, Z_95]))
         alpha, beta = self.mean * self.size, (1 - self.mean) * self.size
-        return betaincinv(alpha[..., None], beta[..., None], np.array([0.025, 0.975]))
+        return np.asarray(betaincinv(alpha[..., None], beta[..., None], [0.025, 0.975]), np.float64)
 
 
 @functools.cache

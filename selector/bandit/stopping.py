@@ -11,10 +11,12 @@ from selector.bandit.posterior import Posterior
 MIN_CLICKS = 50
 """The leader needs this many independent clicks, so neither one visitor nor one value decides."""
 
-FULL_CLICKS = 1000
+FULL_CLICKS = 800
 """From here on the threshold is taken at its word."""
 
-NO_DIFFERENCE_CLICKS = 2000
+NO_DIFFERENCE_CLICKS = 4000
+"""With fewer, a rival that is slightly better but was unlucky too often passes for an equal."""
+
 NO_DIFFERENCE_VALUE = 0.05
 
 

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from scipy import stats
 
-from selector.errors import AdpickError
 from selector.offline.compare import Comparison
+from selector.offline.figures import save_figure
 from selector.offline.printable import printable
 
 PLOTTED_ARMS = 10
@@ -37,7 +37,4 @@ def plot_posteriors(comparison: Comparison, path: Path) -> None:
     axes.set(title=title, xlabel="click-through rate", yticks=[], ylim=(0, None))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["left", "top", "right"]].set_visible(False)
-    try:
-        figure.savefig(path, dpi=150, format=path.suffix[1:] or "png")
-    except (OSError, ValueError) as error:
-        raise AdpickError(f"cannot write the plot to {path}: {error}") from None
+    save_figure(figure, path)

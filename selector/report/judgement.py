@@ -82,16 +82,14 @@ def _too_early(experiment: Experiment, closed: Closed, now: float) -> str | None
     if experiment.resumed_at is not None:
         fresh = int(tally.impressions[tally.starts >= experiment.resumed_at].sum())
         if fresh < (needed := forced * len(shown)):
-            return (
-                f"It was reopened, and needs {needed:,} new impressions {whose}; it has {fresh:,}."
-            )
+            return f"Reopened, it needs {needed:,} new impressions {whose}; it has {fresh:,}."
     return None
 
 
 def _undecided(leader: str, ruling: stopping.Ruling) -> str:
     if ruling.clicks < stopping.MIN_CLICKS:
         return (
-            f"{leader} leads, but on the equivalent of {int(ruling.clicks)} independent clicks with "
+            f"{leader} leads, but on what is worth {int(ruling.clicks)} independent clicks with "
             f"a closed window; a verdict needs {stopping.MIN_CLICKS}."
         )
     if ruling.pbest < ruling.needed:

@@ -63,10 +63,12 @@ class _Traffic:
                 "click_surge",
                 name,
                 f"From {_time(start)} to {_time(end)}, {name or 'the traffic'} was clicked "
-                f"{surge.factor:.0f} times as often as before. If that was a bot, exclude the span.",
+                f"{surge.factor:.0f} times as often as before. If a bot did that, exclude it.",
             )
 
     def tiring(self) -> Iterator[Warning]:
+        if self.experiment.options.features:
+            return  # An arm's rate also falls when it comes to specialise in a hard segment.
         closed = self._older_than(self.experiment.options.click_window_s)
         tired = anomalies.tiring(self.impressions[:closed], self.clicks[:closed], self.dispersion)
         for row in np.flatnonzero(tired):
@@ -85,7 +87,7 @@ class _Traffic:
                     "traffic_mismatch",
                     arm.name,
                     f"Next to the busiest arm, {arm.name} has {ratio:.0%} of the impressions that "
-                    "its probabilities call for. Check for impressions that are lost or relabelled.",
+                    "its probabilities call for. Look for lost or relabelled impressions.",
                 )
 
     def _served_ratios(self) -> Floats:
@@ -95,7 +97,7 @@ class _Traffic:
         held = experiment.pinned is not None or experiment.paused_shares is not None
         if promoted or held or experiment.options.mode == "observe":
             return np.ones(0)
-        first = max(int(np.searchsorted(tally.ends, self._settled_at())), 0)
+        first = int(np.searchsorted(tally.starts, self._settled_at()))
         recent = slice(max(first, len(tally.ends) - _RECENT_PERIODS), None)
         inverse = tally.inverse_p[recent][:, self.live]
         if not inverse.any():
@@ -106,14 +108,11 @@ class _Traffic:
         return anomalies.mismatches(inverse, squared, least, self._visits())
 
     def _settled_at(self) -> float:
-        """The end of the first period that began after the last change or ramp had taken effect."""
-        experiment = self.experiment
-        times = [arm.added_at + arm.ramp_s for arm in self.arms]
-        changed = max(*times, experiment.resumed_at or 0)
-        if changed <= experiment.created_at:
-            return 0
-        later = self.tally.ends[self.tally.starts >= changed + _SETTLING_S]
-        return float(later[0]) if len(later) else np.inf
+        """When the last change or ramp had shown in the impressions."""
+        changes = [arm.added_at + arm.ramp_s for arm in self.arms if arm.ramp_s]
+        if self.experiment.revision > 1:
+            changes.append(self.experiment.changed_at)
+        return max(changes, default=-np.inf) + _SETTLING_S
 
     def _visits(self) -> float:
         """Sticky units come back to the same arm, which makes the split that much noisier."""

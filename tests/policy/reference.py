@@ -51,7 +51,7 @@ def wins(policy, rows, context):
 def matched(policy, eligible, context):
     k, epsilon = len(eligible), policy["epsilon"]
     won = wins(policy, [row for row, arm in eligible.items() if not arm["measuring"]], context)
-    floor = 0.01 / k if policy["floor"] is None else min(policy["floor"], 1 / k)
+    floor = 0.005 / k if policy["floor"] is None else min(policy["floor"], 1 / k)
     room = min(1, sum(arm["cap"] for arm in eligible.values()))
 
     def share(row, t):
