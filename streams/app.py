@@ -81,9 +81,9 @@ async def run_worker(settings: Settings, host: str, port: int | None) -> None:
         _add_pages(app, wiring.vitals)
         for name, job in _jobs(wiring).items():
             app.add_dependency(_Stage(name, job, outcome))
-        # A round makes a few hundred thousand short-lived objects, and none of them in a cycle.
+        # A round makes tens of thousands of short-lived objects, and none of them in a cycle.
         gc.freeze()
-        gc.set_threshold(500_000, 2, 2)
+        gc.set_threshold(30_000, 3, 3)
         try:
             await _start(app, host, port)
             await outcome

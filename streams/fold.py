@@ -22,7 +22,7 @@ from streams.kafka import persist
 from streams.shard import Shard
 from streams.wiring import Wiring
 
-FETCH_BYTES = 4 * 2**20
+_FETCH = {"max_partition_fetch_bytes": 4 * 2**20, "fetch_max_wait_ms": 500}
 _ROW_BYTES_PER_S = 10_000_000
 _LONGEST_WAIT_S = 0.75
 _REPORT_S = 5
@@ -41,10 +41,9 @@ class Fold:
         wiring = self._wiring
         settings, topics = wiring.settings, wiring.topics
         shards = (await provision(wiring.control, wiring.store)).shards
-        options = {"max_partition_fetch_bytes": FETCH_BYTES}
         async with (
             open_cluster(settings) as cluster,
-            join_group(settings, topics.fold_group, [topics.blocks], **options) as member,
+            join_group(settings, topics.fold_group, [topics.blocks], **_FETCH) as member,
         ):
             if (await cluster.partition_counts([topics.blocks]))[topics.blocks] < shards:
                 raise AdpickError(f"the topic {topics.blocks} needs {shards} partitions")
@@ -56,7 +55,7 @@ class Fold:
 
     async def _take(self, owned: list[TopicPartition], cluster: Cluster, member: Member) -> None:
         self._shards = {each: self._shards[each] for each in owned if each in self._shards}
-        self._wiring.leading = any(each.partition == 0 for each in owned)
+        self._wiring.owned = {each.partition for each in owned}
         self._wiring.vitals.shards.set(len(owned))
         for partition in owned:
             if partition not in self._shards:
@@ -119,6 +118,8 @@ class Fold:
             shard = self._shards.pop(partition)
             written += await shard.commit()
             self._shards[partition] = shard  # Only now is it in step with Redis again.
+        if written:
+            self._wiring.counts_moved.set()
         return time.monotonic() + min(written / _ROW_BYTES_PER_S, _LONGEST_WAIT_S)
 
     async def _report(self, cluster: Cluster, member: Member) -> None:

@@ -93,7 +93,6 @@ async def join_group(
         # A join is answered only when the rebalance ends, which can take a session timeout.
         request_timeout_ms=3 * SESSION_TIMEOUT_S * 1000,
         metadata_max_age_ms=5000,  # How soon an added partition is assigned.
-        fetch_max_wait_ms=250,
         **options,
     )
     member = Member(consumer)

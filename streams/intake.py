@@ -20,7 +20,8 @@ from streams.mapping import readers
 from streams.packer import Record
 from streams.wiring import Wiring
 
-ROUND_S = 0.04  # A round has a fixed cost, so light traffic waits this long to share one.
+# A round has a fixed cost, so the broker lets light traffic gather for a moment to share one.
+_GATHER = {"fetch_max_wait_ms": 50, "fetch_min_bytes": 2**19}
 HEARTBEAT_S = 1
 _RECORDS_PER_SHARD = 12_000  # A block of plain impressions then fits in one Kafka record.
 _MOST_RECORDS = 60_000
@@ -34,7 +35,7 @@ async def run_intake(wiring: Wiring) -> None:
     shards = (await wiring.control.installation()).shards
     async with (
         open_cluster(settings) as cluster,
-        join_group(settings, topics.intake_group, topics.inputs) as member,
+        join_group(settings, topics.intake_group, topics.inputs, **_GATHER) as member,
     ):
         while True:
             with contextlib.suppress(Rebalanced):
@@ -84,7 +85,7 @@ class Intake:
     async def _round(self, fetched: Mapping[TopicPartition, Sequence[Record]]) -> None:
         if not fetched:
             return
-        began, batches = time.monotonic(), []
+        batches = []
         for partition, records in fetched.items():
             each = self._inputs[partition]
             each.advance(records[-1].offset + 1, records, self._listed_at_ms)
@@ -93,8 +94,6 @@ class Intake:
         await dispatch(self._wiring, new_block(self._wiring), batches)
         self._moved_at = time.monotonic()
         self._wiring.vitals.progress("intake")
-        if sum(map(len, fetched.values())) < _RECORDS_PER_SHARD:
-            await asyncio.sleep(began + ROUND_S - time.monotonic())
 
     async def _heartbeat(self) -> None:
         """Tells every shard how far each partition has been read, idle ones included."""

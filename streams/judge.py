@@ -25,8 +25,8 @@ from streams.kafka import Message
 from streams.messages import Alert
 from streams.wiring import Wiring
 
-POLL_S = 0.04
-_IDLE_POLL_S = 0.1
+_POLL_S = 0.1
+_GATHER_S = 0.02
 _SLICE = 25
 _CPU_SHARE, _CPU_BURST_S = 0.25, 2
 
@@ -43,16 +43,25 @@ class Judge:
 
     async def run(self) -> None:
         """Until this worker no longer leads."""
-        scanned_at = 0.0
-        while self._wiring.leading:
-            numbers = await self._moved() | self._edited()
-            if time.monotonic() - scanned_at > ASSESS_S / 2:
+        wiring, scanned_at = self._wiring, 0.0
+        while wiring.leading:
+            numbers = self._edited()
+            scanning = time.monotonic() - scanned_at > ASSESS_S
+            # Other workers' shards have to be polled. Our own fold says when it has counted.
+            shared = len(wiring.owned) < len(await wiring.store.shards())
+            if scanning or shared or wiring.counts_moved.is_set():
+                wiring.counts_moved.clear()
+                numbers |= await self._moved()
+            if scanning:
                 scanned_at = time.monotonic()
                 numbers |= await self._due()
             ordered = sorted(numbers)
             for start in range(0, len(ordered), _SLICE):
                 await self._review(ordered[start : start + _SLICE])
-            await asyncio.sleep(POLL_S if numbers else _IDLE_POLL_S)
+            await asyncio.sleep(_GATHER_S if numbers else 0)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_S):
+                    await wiring.counts_moved.wait()
 
     async def _moved(self) -> set[int]:
         shards = await self._wiring.store.shards()

@@ -1,5 +1,6 @@
 """What a worker's services share."""
 
+import asyncio
 from dataclasses import dataclass, field
 
 from selector.settings import Settings
@@ -19,7 +20,8 @@ class Wiring:
     settings: Settings
     targets: Targets = field(default_factory=Targets)
     vitals: Vitals = field(default_factory=Vitals)
-    leading: bool = False  # The owner of shard 0 leads. Two may overlap for a while.
+    owned: set[int] = field(default_factory=set)  # Shards.
+    counts_moved: asyncio.Event = field(default_factory=asyncio.Event)  # In one of those.
 
     def __post_init__(self) -> None:
         self.topics = Topics.of(self.settings)
@@ -27,6 +29,11 @@ class Wiring:
         self.control = ControlLog(self.settings, on_change=self.targets.learn)
         self.publisher = Publisher(self.settings)
         self.alarms = Alarms(self.publisher)
+
+    @property
+    def leading(self) -> bool:
+        """Two workers may both think so for a while."""
+        return 0 in self.owned
 
     async def __aenter__(self) -> "Wiring":
         return self

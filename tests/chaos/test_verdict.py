@@ -51,14 +51,14 @@ def test_overlapping_judges_give_one_verdict(install):
 
     async def judge_together():
         async with contextlib.AsyncExitStack() as stack:
-            leaders = [Wiring(run.settings, leading=True) for _ in range(3)]
+            leaders = [Wiring(run.settings, owned={0}) for _ in range(3)]
             for wiring in leaders:
                 await stack.enter_async_context(wiring)
                 await stack.enter_async_context(wiring.control)
             judging = asyncio.gather(*(Judge(wiring).run() for wiring in leaders))
             await eventually(lambda: all(w.control.experiments["home"].verdict for w in leaders))
             for wiring in leaders:
-                wiring.leading = False
+                wiring.owned = set()
             await judging
             return {repr(wiring.control.experiments["home"]) for wiring in leaders}
 
