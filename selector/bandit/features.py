@@ -15,7 +15,7 @@ from msgspec import Meta, Struct
 
 from selector.bandit.bootstrap import moment_count
 from selector.errors import AdpickError, TooLarge
-from selector.limits import MAX_CONTEXT_COLUMNS, MAX_CONTEXT_STATE_BYTES, MAX_NAME_LENGTH
+from selector.limits import MAX_CONTEXT_COLUMNS, MAX_NAME_LENGTH, MAX_STATE_BYTES
 
 STEPS = 120  # Fits a signed byte, and ranges such as 0-24 or 0-10 fall on whole steps.
 
@@ -95,10 +95,10 @@ def check_features(features: Sequence[Feature], arms: int, replicates: int) -> N
             f"the limit is {MAX_CONTEXT_COLUMNS}"
         )
     state_bytes = 8 * arms * (1 + replicates) * sum(moment_count(columns))
-    if features and state_bytes > MAX_CONTEXT_STATE_BYTES:
+    if state_bytes > MAX_STATE_BYTES:
         raise TooLarge(
             f"{arms} arms with {columns} feature columns and {replicates} replicates need "
-            f"{state_bytes:,} bytes of sums; the limit is {MAX_CONTEXT_STATE_BYTES:,}. "
+            f"{state_bytes:,} bytes of sums; the limit is {MAX_STATE_BYTES:,}. "
             "Use fewer categories, arms or replicates"
         )
 

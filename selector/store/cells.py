@@ -15,7 +15,9 @@ from selector.bandit.arrays import Floats, Ints
 from selector.bandit.bootstrap import moment_count
 from selector.bandit.periods import ERAS, PERIODS, Resolution
 from selector.bandit.tally import Tally
+from selector.errors import TooLarge
 from selector.experiment import Experiment
+from selector.limits import MAX_TOTAL_VALUE
 
 ARM_BITS = 12
 HOLDOUT = 2**ARM_BITS - 1
@@ -60,6 +62,8 @@ class Cells:
 
     def counted(self, experiment: Experiment, now: float) -> Counted:
         periods, replicates = self.periods, self.replicates
+        if experiment.options.reward == "value":
+            _check_room(experiment, periods)
         if experiment.exclusions:
             periods = _outside(experiment, periods, periods[:, START] + 1)
             # A span begins and ends between periods, but an era may have been cut before it was.
@@ -87,6 +91,18 @@ def _merge(rows: Ints, resolution: Resolution, now: float, cuts: Sequence[int]) 
     merged = np.add.reduceat(rows[order], firsts, axis=0)
     merged[:, START], merged[:, ARM] = starts[order[firsts]], rows[order[firsts], ARM]
     return merged
+
+
+def _check_room(experiment: Experiment, periods: Ints) -> None:
+    """Refuses to read sums that may have wrapped around."""
+    numeric = any(not feature.categories for feature in experiment.options.features)
+    limit = MAX_TOTAL_VALUE * (1 if numeric else features.STEPS)
+    totals = np.bincount(periods[:, ARM], np.abs(periods[:, SUMS + REWARDS] / VALUE_SCALE))
+    if totals.max(initial=0) > limit:
+        raise TooLarge(
+            f"an arm of {experiment.name} has earned over {limit:.2g}, which is more than can be "
+            "added up exactly. Start a new experiment, with values in a larger unit."
+        )
 
 
 def _outside(experiment: Experiment, rows: Ints, ends: Ints) -> Ints:

@@ -71,10 +71,12 @@ def test_a_feature_that_has_been_used_still_equals_its_stored_copy():
 def test_features_that_are_repeated_or_too_large_together_are_refused():
     wide = Feature(name="country", categories=tuple(range(64)))
     check_features([wide], arms=2, replicates=100)
-    check_features([], arms=4000, replicates=1000)
+    check_features([], arms=4000, replicates=100)
     with pytest.raises(AdpickError, match="'hour' is declared 2 times"):
         check_features([HOUR, HOUR], arms=2, replicates=100)
     with pytest.raises(TooLarge, match="65 columns"):
         check_features([wide, HOUR], arms=2, replicates=2)
     with pytest.raises(TooLarge, match="fewer categories, arms or replicates"):
-        check_features([wide], arms=3, replicates=100)
+        check_features([wide], arms=4, replicates=100)
+    with pytest.raises(TooLarge, match="4000 arms with 0 feature columns"):
+        check_features([], arms=4000, replicates=1000)

@@ -1,9 +1,13 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from selector.bandit.features import Feature
+from selector.errors import TooLarge
 from selector.experiment import Exclusion
+from selector.limits import MAX_VALUE
 from tests.support.shards import NOW, MemoryShard, click, impression
 
 YEAR_S = 365 * 86_400
@@ -52,3 +56,13 @@ def test_no_replicate_keeps_an_excluded_event():
     tally = shard.cells.counted(experiment, NOW).tally
     assert tally.impressions.sum() == 16
     assert tally.counts[0, 0] == 1 + 1 + 3  # Only the eras that the span does not touch.
+
+
+def test_sums_are_exact_up_to_the_most_that_an_arm_may_earn_and_refused_past_it():
+    shard = MemoryShard(reward="value", features=(Feature(name="x", min=0, max=1),))
+    events = [(impression(n, context={"x": 1}), click(n, value=MAX_VALUE)) for n in range(7001)]
+    shard.send(*[event for pair in events[1:] for event in pair])
+    assert shard.tally.xy[0, 0].tolist() == [7e10, 7e10 * 120]
+    shard.send(*events[0])
+    with pytest.raises(TooLarge, match="larger unit"):
+        shard.cells.counted(shard.experiments[1], NOW)
