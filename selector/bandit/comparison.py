@@ -4,7 +4,6 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
 
 from selector.bandit.arrays import Flags, Floats, Ints
 from selector.bandit.drift import TINY
@@ -28,9 +27,8 @@ class Standing:
 
 def standing(posterior: Posterior) -> Standing:
     """Integrates over where the best reward lies, on a grid that is fine where the leaders are."""
-    centre, spread = posterior.normal
-    grid = _grid(centre, spread)
-    below = ndtr((grid[..., None, :] - centre[..., None]) / (spread[..., None] + TINY)) + TINY
+    grid = _grid(*posterior.normal)
+    below = posterior.below(grid) + TINY
     best_in_cell = np.diff(below.prod(axis=-2), axis=-1)
     best_in_cell /= best_in_cell.sum(axis=-1, keepdims=True)
     # Given that the best lies in a cell, it is an arm in proportion to that arm's reverse hazard.
@@ -52,8 +50,7 @@ def _grid(centre: Floats, spread: Floats) -> Floats:
 
 def value_remaining(posterior: Posterior, leader: Ints) -> Floats:
     """The 95th percentile of how far the best arm is above the leader, relative to the leader."""
-    centre, spread = posterior.normal
-    draws = centre[..., None] + spread[..., None] * _draws(centre.shape[-1])
+    draws = posterior.points(_draws(posterior.mean.shape[-1]))
     own = np.take_along_axis(draws, leader[..., None, None], axis=-2)[..., 0, :]
     own, best = posterior.from_normal(own), posterior.from_normal(draws.max(axis=-2))
     rank = int(0.95 * _DRAWS)

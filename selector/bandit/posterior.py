@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaincinv, ndtri
+from scipy.special import betaincinv, ndtr, ndtri
 
 from selector.bandit.arrays import Flags, Floats
 
@@ -44,10 +44,36 @@ class Posterior:
     def from_normal(self, points: Floats) -> Floats:
         return points if self.size is None else np.sin(points.clip(0, np.pi / 2)) ** 2
 
-    def at(self, scores: Floats) -> Floats:
-        """[..., K, n]: each arm's reward at n standard normal scores."""
+    def below(self, points: Floats) -> Floats:
+        """[..., K, n]: each arm's chance of lying below n points of the normal scale."""
         centre, spread = self.normal
-        return self.from_normal(centre[..., None] + spread[..., None] * scores)
+        scores = (points[..., None, :] - centre[..., None]) / np.maximum(spread[..., None], 1e-100)
+        if self.size is not None:
+            bend = self._bend
+            scores = np.log1p(np.maximum(bend * scores, 1e-12 - 1)) / bend + bend / 2
+        return np.asarray(ndtr(scores))
+
+    def points(self, scores: Floats) -> Floats:
+        """[..., K, n]: each arm's quantiles on the normal scale, at n standard normal scores."""
+        centre, spread = self.normal
+        if self.size is not None:
+            scores = np.expm1(self._bend * (scores - self._bend / 2)) / self._bend
+        return centre[..., None] + spread[..., None] * scores
+
+    def at(self, scores: Floats) -> Floats:
+        """The same quantiles as rewards."""
+        return self.from_normal(self.points(scores))
+
+    @functools.cached_property
+    def _bend(self) -> Floats:
+        """A third of the skew that is left on the normal scale, and never quite zero.
+
+        It is slight, but it is the upper tail of an arm with few clicks, which decides verdicts.
+        """
+        assert self.size is not None
+        clicks, misses = (np.maximum(p * self.size, 1) for p in (self.mean, 1 - self.mean))
+        bend = (clicks**-0.5 - misses**-0.5) / 6
+        return np.where(np.abs(bend) > 1e-9, bend, 1e-9)[..., None]
 
     def interval(self) -> Floats:
         """[..., K, 2]: the central 95%."""

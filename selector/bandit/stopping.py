@@ -11,7 +11,7 @@ from selector.bandit.posterior import Posterior
 MIN_CLICKS = 50
 """The leader needs this many independent clicks, so neither one visitor nor one value decides."""
 
-FULL_CLICKS = 800
+FULL_CLICKS = 650
 """From here on the threshold is taken at its word."""
 
 NO_DIFFERENCE_CLICKS = 4000

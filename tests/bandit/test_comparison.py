@@ -43,6 +43,13 @@ def test_pbest_and_value_remaining_agree_with_posterior_draws(clicks, impression
     assert value_remaining(posterior, ranks.leader) == pytest.approx(expected, rel=0.2, abs=0.001)
 
 
+@pytest.mark.parametrize("clicks", [0, 3, 12, 40])
+def test_an_arm_with_few_clicks_keeps_its_upper_tail(clicks):
+    line = stats.beta.isf(0.02, clicks + 1, 5001 - clicks)
+    pbest = standing(beta([clicks, line * 1e9], [5000, 1e9])).pbest
+    assert 0.0195 < pbest[0] < 0.025
+
+
 def watch(rates, runs=400):
     """Posteriors of [looks, runs], with a look after every 2,000 impressions of each arm."""
     clicks = np.random.default_rng(0).binomial(2000, rates, (300, runs, len(rates))).cumsum(axis=0)
