@@ -31,14 +31,15 @@ def test_lost_impressions_are_called_a_traffic_mismatch(team):
     team.apply(arms=list(SPLIT), policy="even", stop_threshold=None)
     team.show(team.select(4000), ALIKE)
     assert team.warnings() == []
-    team.show([each for each in team.select(4000) if each["arm"] == "a"], ALIKE)
+    decisions = enumerate(team.select(10_000))
+    team.show([each for n, each in decisions if each["arm"] == "a" or n % 2], ALIKE)
     assert team.alert("traffic_mismatch")["arm"] == "b"
 
 
 def test_the_traffic_of_a_pin_is_no_mismatch_afterwards(team):
     team.apply(arms=list(SPLIT), policy="even", stop_threshold=None)
     team.run("pin", "a")
-    team.show(team.select(4000), ALIKE)
+    team.show(team.select(10_000), ALIKE)  # More than an arm at its floor could miss by chance.
     team.run("unpin")
     team.show(team.select(4000), ALIKE)
     assert team.warnings() == []
