@@ -24,6 +24,11 @@ def test_a_put_is_selectable_at_once_and_the_reply_is_an_impression(http):
     wait_for(lambda: counts(http, "7") == {"gbdt": (1, 1)})
 
 
+@pytest.mark.parametrize("path", ["/v1/select", "/v1/select/batch", "/v1/events"])
+def test_a_request_that_lost_its_body_is_refused(http, path):
+    assert refusal(http.post(path)) == (400, "invalid")
+
+
 def test_a_batch_keeps_its_order_and_puts_errors_in_place(http, name):
     requests = [
         {"experiment": name, "arms": ["b", "unknown"]},

@@ -34,12 +34,12 @@ async def json_body(request: AnyRequest) -> bytes:
     content_type = request.content_type[0].lower()
     if (body or content_type) and content_type != "application/json":
         raise _NotJson("send the body as JSON, with 'Content-Type: application/json'")
-    return body or b"{}"
+    return body
 
 
 async def provide_given(request: AnyRequest) -> Any:
     kind = request.route_handler.parsed_fn_signature.parameters["given"].annotation
-    return decode_thoroughly(kind, await json_body(request))
+    return decode_thoroughly(kind, await json_body(request) or b"{}")
 
 
 async def provide_terms(
