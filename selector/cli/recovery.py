@@ -30,7 +30,8 @@ def rebuild(settings: Settings, everything: bool, force: bool, as_json: bool) ->
 
     from streams.rebuild import rebuild
 
-    with Progress(console=Console(stderr=True), transient=True) as progress:
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("Folding blocks", total=None)
 
         def show(done: int, total: int) -> None:

@@ -103,7 +103,8 @@ def test_what_retention_took_is_told_and_never_passed_over(apache_kafka, own_red
         wait_for(lambda: counts(stack, "home") == {"a": (120, 60)})
         assert messages(stack, "alerts", kind="data_lost")
 
-        assert "--force" in adpick(settings, "rebuild", "--all", fails=True)
+        refusal = adpick(settings, "rebuild", "--all", fails=True)
+        assert "--force" in refusal and not refusal.startswith("\n")
         assert counts(stack, "home") == {"a": (120, 60)}
         redis.flushall()
         assert "PARTIAL" in adpick(settings, "rebuild")
