@@ -1,7 +1,8 @@
 """HTTP select's latency at half of its peak rate, while events keep changing the policy.
 
-The worker, Redis and Kafka share cores with the load generator, so the bare handler's figure is
-the floor that this machine allows. The same events flow while the peers are measured.
+The worker, Redis and Kafka share cores with the load generator. So that their time slices are not
+taken for a server's latency, the generator and each server run at real-time priority, if this user
+may set it. The bare handler's figure is the floor, and the same events flow for the peers.
 """
 
 import contextlib
@@ -40,12 +41,29 @@ def run(rig):
             f"adpick at the peer's {peer_rate:,.0f}/s": partial(_learning, rig, ours, peer_rate),
         }
         with streaming(adpick, EXPERIMENTS, EVENTS_PER_S, 300) as stream:
-            for process in (adpick.worker, stream):  # They give way to the load generator.
-                os.sched_setscheduler(process.pid, os.SCHED_IDLE, os.sched_param(0))
-            samples = in_turn(rig.rounds, loads)
+            with _urgent(0, ours.pid, fastapi.pid, bare.pid) as urgent:
+                samples = in_turn(2 * rig.rounds - 1, loads)
             stream.finish(sent)
         adpick.await_counted(sent)
+    yield Figure("real-time priority (1 if it could be set)", "", [int(urgent)])
     yield from _figures(samples)
+
+
+@contextlib.contextmanager
+def _urgent(*pids):
+    def schedule(policy, priority):
+        for pid in pids:
+            os.sched_setscheduler(pid, policy, os.sched_param(priority))
+
+    try:
+        schedule(os.SCHED_FIFO, 1)
+    except PermissionError:
+        yield False
+        return
+    try:
+        yield True
+    finally:
+        schedule(os.SCHED_OTHER, 0)
 
 
 def _figures(samples):

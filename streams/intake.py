@@ -24,6 +24,7 @@ from streams.wiring import Wiring
 _GATHER = {"fetch_max_wait_ms": 50, "fetch_min_bytes": 2**19}
 HEARTBEAT_S = 1
 _RECORDS_PER_SHARD = 12_000  # A block of plain impressions then fits in one Kafka record.
+_BACKLOG_RECORDS = 3000
 _MOST_RECORDS = 60_000
 _LEAST_LOOKAHEAD_S = 30
 _RECORDS_AHEAD = 50_000
@@ -83,6 +84,7 @@ class Intake:
             return fetched
 
     async def _round(self, fetched: Mapping[TopicPartition, Sequence[Record]]) -> None:
+        self._wiring.backlogged = sum(map(len, fetched.values())) > _BACKLOG_RECORDS
         if not fetched:
             return
         batches = []

@@ -28,7 +28,7 @@ from streams.wiring import Wiring
 _POLL_S = 0.1
 _GATHER_S = 0.02
 _SLICE = 25
-_CPU_SHARE, _CPU_BURST_S = 0.25, 2
+_CPU_SHARE, _BURST_S, _BUSY_BURST_S = 0.25, 2, 0.1
 
 log = structlog.get_logger()
 
@@ -164,9 +164,10 @@ class Judge:
                 await wiring.control.change(name, "verdict", lambda _: stopped, experiment.revision)
 
     async def _rest(self, spent_s: float) -> None:
-        """After a burst, leaves most of the core to intake and fold."""
+        """Leaves most of the core to intake and fold, but for a burst while they are not busy."""
         now = time.monotonic()
-        credit_from = max(self._rested_at, now - _CPU_BURST_S / _CPU_SHARE)
+        burst_s = _BUSY_BURST_S if self._wiring.backlogged else _BURST_S
+        credit_from = max(self._rested_at, now - burst_s / _CPU_SHARE)
         self._rested_at = credit_from + spent_s / _CPU_SHARE
         await asyncio.sleep(self._rested_at - now)
 

@@ -2,20 +2,23 @@
 
 Rows sit in a ring, and each points back to the previous row of its hash bucket. A chain ends where
 it reaches a dropped row, so dropping costs nothing. Redis holds the same rows as a list of chunks.
+
+Rehashing millions of rows would stall the worker. So when the ring is resized, new rows get a new
+table of buckets, and the old table serves until its rows have been dropped.
 """
 
 import secrets
 from collections import deque
+from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from selector.bandit.arrays import Flags, Ints
 from streams.blocks import Rows
 
-_LEAST_CAPACITY = 1024
-_ROWS_PER_MOVE = 1_000_000
 _NONE = np.empty(0, np.int64)
 
 
@@ -28,19 +31,35 @@ class _Chunk(Struct, array_like=True):
 _chunks = msgspec.msgpack.Decoder(_Chunk)
 
 
+class _Buckets:
+    def __init__(self, capacity: int) -> None:
+        self.newest = np.zeros(capacity, np.int64)  # Each bucket's last row. No row is at 0.
+        self.end = 0  # Of the rows that it has been given.
+        self._shift = np.uint64(65 - capacity.bit_length())
+        # Unknown to whoever chooses the ids, so that they cannot aim them at one bucket.
+        self._multiplier = np.uint64(secrets.randbits(64) | 1)
+
+    def of(self, ids: Rows) -> Ints:
+        buckets: Ints = ((ids["id"] * self._multiplier) >> self._shift).view(np.int64)
+        return buckets
+
+
 class Ledger:
     """A row's position is its number among all rows ever added."""
 
-    def __init__(self, row_type: np.dtype[np.void]) -> None:
+    def __init__(self, row_type: np.dtype[np.void], least_capacity: int = 2**16) -> None:
         self.row_type = row_type
-        self._first = self._end = 0
+        self._least_capacity = least_capacity
+        self._first = self._end = 1
         self._sealed: deque[tuple[int, int]] = deque()  # Each chunk's deadline and end.
         self._open_rows: list[bytes] = []
         self._open_marks: list[Ints] = []
         self._open_deadline_ms = 0
-        # Unknown to whoever chooses the ids, so that they cannot aim them at one bucket.
-        self._multiplier = np.uint64(secrets.randbits(64) | 1)
-        self._allocate(_LEAST_CAPACITY)
+        self._rows = np.empty(0, row_type)
+        self._marks = np.empty(0, bool)
+        self._steps = np.empty(0, np.uint32)  # How far back the previous row of its bucket is.
+        self._tables: list[_Buckets] = []
+        self._resize(0)
 
     def __len__(self) -> int:
         return self._end - self._first
@@ -55,7 +74,8 @@ class Ledger:
         if not len(self) or not len(ids):
             return _NONE, _NONE
         heads, tails = ids["id"], ids["id_tail"]
-        asking, positions = np.arange(len(ids)), self._newest[self._buckets(ids)]
+        positions = np.concatenate([table.newest[table.of(ids)] for table in self._tables])
+        asking = np.tile(np.arange(len(ids)), len(self._tables))
         found_asking, found_positions = [_NONE], [_NONE]
         while len(live := np.flatnonzero(positions >= self._first)):
             asking, positions = asking[live], positions[live]
@@ -113,15 +133,12 @@ class Ledger:
         if not chunks:
             return 0, 0
         unmarked = self._first - first - int(self.marked(np.arange(first, self._first)).sum())
-        if len(self._rows) > max(8 * len(self), _LEAST_CAPACITY):
+        self._tables[:-1] = [table for table in self._tables[:-1] if table.end > self._first]
+        if len(self._rows) > max(8 * len(self), self._least_capacity):
             self._resize(2 * len(self))
         return chunks, unmarked
 
-    def _buckets(self, ids: Rows) -> Ints:
-        buckets: Ints = ((ids["id"] * self._multiplier) >> self._shift).view(np.int64)
-        return buckets
-
-    def _append(self, rows: Rows, marks: Flags | bool = False) -> None:
+    def _append(self, rows: Rows) -> None:
         if not len(rows):
             return
         if len(self) + len(rows) > len(self._rows):
@@ -129,35 +146,38 @@ class Ledger:
         positions = np.arange(self._end, self._end + len(rows))
         slots = positions & self._mask
         self._rows.put(slots, rows)
-        self._marks[slots] = marks
-        self._end += len(rows)
+        self._marks[slots] = False
+        table = self._tables[-1]
+        table.end = self._end = self._end + len(rows)
 
         # Chain each row to the one before it in its bucket: in this batch, or else from before.
-        buckets = self._buckets(rows)
-        ordered = np.sort(buckets << 31 | np.arange(len(rows)))
+        ordered = np.sort(table.of(rows) << 31 | np.arange(len(rows)))
         buckets, positions = ordered >> 31, positions[ordered & (2**31 - 1)]
-        previous = self._newest[buckets]
+        previous = table.newest[buckets]
         follows = np.flatnonzero(buckets[1:] == buckets[:-1])
         previous[follows + 1] = positions[follows]
         self._steps[positions & self._mask] = np.minimum(positions - previous, 2**32 - 1)
         last = np.delete(np.arange(len(rows)), follows)
-        self._newest[buckets[last]] = positions[last]
-
-    def _allocate(self, capacity: int) -> None:
-        self._rows = np.empty(capacity, self.row_type)
-        self._marks = np.zeros(capacity, bool)
-        self._steps = np.zeros(capacity, np.uint32)
-        self._newest = np.full(capacity, -1, np.int64)
-        self._mask = capacity - 1
-        self._shift = np.uint64(64 - self._mask.bit_length())
+        table.newest[buckets[last]] = positions[last]
 
     def _resize(self, needed: int) -> None:
-        rows, marks, mask, end = self._rows, self._marks, self._mask, self._end
-        self._allocate(1 << (max(needed, _LEAST_CAPACITY) - 1).bit_length())
-        self._end = self._first
-        while self._end < end:
-            slots = np.arange(self._end, min(self._end + _ROWS_PER_MOVE, end)) & mask
-            self._append(rows.take(slots), marks[slots])
+        capacity = 1 << (max(needed, self._least_capacity) - 1).bit_length()
+        self._rows = self._moved(self._rows, capacity)
+        self._marks = self._moved(self._marks, capacity)
+        self._steps = self._moved(self._steps, capacity)
+        self._mask = capacity - 1
+        self._tables.append(_Buckets(capacity))
+
+    def _moved(self, ring: NDArray[Any], capacity: int) -> NDArray[Any]:
+        moved, position = np.empty(capacity, ring.dtype), self._first
+        # As plain bytes: numpy copies structured rows field by field.
+        source, target = (each.view(f"V{ring.itemsize}") for each in (ring, moved))
+        while position < self._end:
+            old, new = position % len(ring), position % capacity
+            count = min(self._end - position, len(ring) - old, capacity - new)
+            target[new : new + count] = source[old : old + count]
+            position += count
+        return moved
 
 
 def copy_numbers(ids: Rows) -> Ints:

@@ -22,6 +22,7 @@ class Wiring:
     vitals: Vitals = field(default_factory=Vitals)
     owned: set[int] = field(default_factory=set)  # Shards.
     counts_moved: asyncio.Event = field(default_factory=asyncio.Event)  # In one of those.
+    backlogged: bool = False  # Intake's last fetch was a large one.
 
     def __post_init__(self) -> None:
         self.topics = Topics.of(self.settings)

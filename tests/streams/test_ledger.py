@@ -17,7 +17,7 @@ def rows(numbers):
     st.lists(st.tuples(st.integers(0, 3000), st.integers(0, 3000), st.integers(0, 4)), max_size=8)
 )
 def test_a_ledger_and_its_restored_copy_agree_with_a_plain_list(steps):
-    ledger, chunks, kept = Ledger(ROW), [], []
+    ledger, chunks, kept = Ledger(ROW, least_capacity=16), [], []
     for time, (start, count, life) in enumerate(steps):
         numbers = list(range(start, start + count))
         ledger.add(rows(numbers), time)
@@ -27,7 +27,7 @@ def test_a_ledger_and_its_restored_copy_agree_with_a_plain_list(steps):
         del chunks[: ledger.expire(time - life)[0]]
         kept = [each for each in kept if each[0] >= time - life]
 
-    restored = Ledger(ROW)
+    restored = Ledger(ROW, least_capacity=16)
     for chunk in chunks:
         restored.restore(chunk)
     for each in (ledger, restored):
