@@ -23,8 +23,8 @@ class Case:
     trend_at: float = 0
     trend_revision: int = 0
 
-    def hurry(self) -> None:
-        self.due_at = min(self.due_at, self.assessed_at + ASSESS_S)
+    def hurry(self, every_s: float = ASSESS_S) -> None:
+        self.due_at = min(self.due_at, self.assessed_at + every_s)
 
     def postpone(self, now: float) -> None:
         self.assessed_at, self.due_at, self.due_read_to = now, now + _SWEEP_S, math.inf

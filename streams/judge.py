@@ -28,7 +28,9 @@ from streams.wiring import Wiring
 _POLL_S = 0.1
 _GATHER_S = 0.02
 _SLICE = 25
-_CPU_SHARE, _BURST_S, _BUSY_BURST_S = 0.25, 2, 0.1
+_BUSY_REPORTS_PER_S = 50
+# Its share of a core, and the seconds that it may save up for a burst.
+_CPU, _BUSY_CPU = (0.25, 3), (0.1, 0.1)
 
 log = structlog.get_logger()
 
@@ -72,8 +74,10 @@ class Judge:
         numbers = {number for changes in found for number, _ in changes}
         if max(numbers, default=0) > len(self._wiring.control.numbered):
             await self._wiring.control.catch_up()
+        # A belief costs far less than a report, so under load many experiments' reports wait.
+        every_s = len(numbers) / _BUSY_REPORTS_PER_S if self._wiring.backlogged else 0
         for number in numbers:
-            self._cases[number].hurry()
+            self._cases[number].hurry(max(every_s, ASSESS_S))
         return numbers
 
     def _edited(self) -> set[int]:
@@ -164,11 +168,10 @@ class Judge:
                 await wiring.control.change(name, "verdict", lambda _: stopped, experiment.revision)
 
     async def _rest(self, spent_s: float) -> None:
-        """Leaves most of the core to intake and fold, but for a burst while they are not busy."""
+        """Leaves most of the core to intake and fold."""
         now = time.monotonic()
-        burst_s = _BUSY_BURST_S if self._wiring.backlogged else _BURST_S
-        credit_from = max(self._rested_at, now - burst_s / _CPU_SHARE)
-        self._rested_at = credit_from + spent_s / _CPU_SHARE
+        share, burst_s = _BUSY_CPU if self._wiring.backlogged else _CPU
+        self._rested_at = max(self._rested_at, now - burst_s / share) + spent_s / share
         await asyncio.sleep(self._rested_at - now)
 
 

@@ -5,6 +5,7 @@ every write first checks the head that the writer last saw. So a second owner, a
 or a Redis that was rolled back can never count a block twice or skip one.
 """
 
+import struct
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,30 +22,35 @@ from selector.store.connection import FORMAT, NEXT_STAMP, ShardKeys, Wiped, reac
 OUTCOMES = ("counted", "duplicate", "late", "orphan", "waiting", "rejected", "ignored")
 _CHUNKS_PER_PAGE = 64
 _SMALL_BYTES = 32_768
+_MERGE_BYTES = 16 * 2**20  # At one time, so that counting hardly pauses.
 
 # The shebang makes Redis refuse the whole script when memory is full, not fail half-way through.
+# The writes come as one argument, because the client is slow to send thousands.
 _COMMIT = f"""#!lua
 {NEXT_STAMP}
 local head = redis.call('GET', KEYS[1])
 if head ~= ARGV[1] then
     return head == ARGV[2] and {{}} or false
 end
-local stamp, replies = next_stamp(KEYS[2]), {{}}
-for i = 3, #KEYS do
-    local command, value = ARGV[2 * i - 3], ARGV[2 * i - 2]
+local stamp, replies, at = next_stamp(KEYS[2]), {{}}, 1
+while at <= #ARGV[3] do
+    local command, key, value
+    command, key, value, at = struct.unpack('<sI4I4c0', ARGV[3], at)
     if command == 'ZADD' then
-        redis.call(command, KEYS[i], stamp, value)
+        redis.call(command, KEYS[key], stamp, value)
     elseif command == 'LTRIM' then
-        redis.call(command, KEYS[i], value, -1)
+        redis.call(command, KEYS[key], value, -1)
     elseif command == 'APPEND' then
-        replies[#replies + 1] = redis.call(command, KEYS[i], value)
+        replies[#replies + 1] = redis.call(command, KEYS[key], value)
     else
-        redis.call(command, KEYS[i], value)
+        redis.call(command, KEYS[key], value)
     end
 end
 redis.call('SET', KEYS[1], ARGV[2])
 return replies
 """
+_pack_key_and_length = struct.Struct("<xII").pack
+_Write = tuple[str, bytes, bytes]  # Key, command, value.
 
 
 class HeadMoved(Exception):
@@ -149,24 +155,26 @@ class ShardStore:
     async def commit(self, old: Head, new: Head, update: Update) -> None:
         """All or nothing, and safe to repeat after a lost reply."""
         keys, changed = self._keys, self._keys["changed"]
-        writes: list[tuple[str, str, bytes | int]] = [(keys["cursor"], "SET", update.cursor)]
+        writes: list[_Write] = [(keys["cursor"], b"SET", update.cursor)]
         for ledger, chunks in update.chunks.items():
-            writes += [(keys[f"ledger:{ledger}"], "RPUSH", chunk) for chunk in chunks]
+            writes += [(keys[f"ledger:{ledger}"], b"RPUSH", chunk) for chunk in chunks]
         for ledger, count in update.expired.items():
-            writes.append((keys[f"ledger:{ledger}"], "LTRIM", count))
+            writes.append((keys[f"ledger:{ledger}"], b"LTRIM", b"%d" % count))
         for number, cells in update.cells.items():
-            writes += [*self._cell_writes("APPEND", number, cells), (changed, "ZADD", number)]
+            writes += self._cell_writes(b"APPEND", number, cells)
+            writes.append((changed, b"ZADD", b"%d" % number))
         lengths = await self._write(old, new, writes)
         sizes = map(sum, zip(lengths[::2], lengths[1::2], strict=True))
         self._sizes = dict(zip(update.cells, sizes, strict=False))
 
     def overgrown(self) -> list[int]:
-        """The last commit's experiments whose rows have doubled since their last merge."""
-        return [
-            number
-            for number, size in self._sizes.items()
-            if size > 2 * self._merged_sizes.get(number, 0) + _SMALL_BYTES
-        ]
+        """Some of the last commit's experiments whose rows have doubled since their last merge."""
+        numbers, total = [], 0
+        for number, size in self._sizes.items():
+            if size > 2 * self._merged_sizes.get(number, 0) + _SMALL_BYTES and total < _MERGE_BYTES:
+                numbers.append(number)
+                total += size
+        return numbers
 
     async def merge(self, head: Head, experiments: Sequence[Experiment], now: float) -> None:
         """Rewrites the experiments' rows as one for each period and arm. No total changes."""
@@ -177,23 +185,24 @@ class ShardStore:
         for experiment, *rows in zip(experiments, strings[::2], strings[1::2], strict=True):
             cells = Cells.decode(experiment, *rows).merged(now, experiment.cuts)
             self._merged_sizes[experiment.number] = cells.size
-            writes += self._cell_writes("SET", experiment.number, cells)
+            writes += self._cell_writes(b"SET", experiment.number, cells)
         await self._write(head, head, writes)
 
-    def _cell_writes(self, command: str, number: int, cells: Cells) -> list[tuple[str, str, bytes]]:
+    def _cell_writes(self, command: bytes, number: int, cells: Cells) -> list[_Write]:
         periods, replicates = self._keys.tally(number)
         return [
             (periods, command, encode(cells.periods)),
             (replicates, command, encode(cells.replicates)),
         ]
 
-    async def _write(
-        self, old: Head, new: Head, writes: Sequence[tuple[str, str, bytes | int]]
-    ) -> list[int]:
-        keys = [self._keys["head"], self._keys["changed"], *(key for key, _, _ in writes)]
-        arguments = [old.encode(), new.encode(), *(part for write in writes for part in write[1:])]
+    async def _write(self, old: Head, new: Head, writes: Sequence[_Write]) -> list[int]:
+        keys, parts = {self._keys["head"]: 1, self._keys["changed"]: 2}, []
+        for key, command, value in writes:
+            place = keys.setdefault(key, len(keys) + 1)
+            parts += [command, _pack_key_and_length(place, len(value)), value]
+        arguments = [old.encode(), new.encode(), b"".join(parts)]
         with reaching(self._settings):
-            replies: list[int] | None = await self._script(keys, arguments)
+            replies: list[int] | None = await self._script(list(keys), arguments)
         if not isinstance(replies, list):
             raise HeadMoved
         return replies
