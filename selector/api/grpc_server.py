@@ -1,4 +1,8 @@
-"""Select over gRPC, on the event loop and from the snapshot that HTTP uses."""
+"""Select over gRPC, on the event loop and from the snapshot that HTTP uses.
+
+grpcio's threaded server is faster, but a call holds one of its threads until its message arrives,
+so a few callers that send nothing would starve the rest.
+"""
 
 import asyncio
 import contextlib
@@ -51,11 +55,13 @@ class _Selector:
         self, answer: Callable[[bytes], Awaitable[bytes]]
     ) -> "grpc.RpcMethodHandler[bytes, bytes]":
         """Requests arrive unparsed: the token is checked first, and bad bytes get our error."""
+        tokens = self._service.tokens
 
         async def call(body: bytes, context: Context) -> bytes:
             started = time.perf_counter()
             try:
-                self._service.tokens.check("client", _authorization(context))
+                if tokens.guards("client"):  # Reading a call's metadata is slow.
+                    tokens.check("client", _authorization(context))
                 reply = await answer(body)
             except Exception as error:
                 await self._refuse(failure(error), context)
