@@ -13,13 +13,13 @@ from scipy.special import gammaincinv
 
 from selector.bandit.arrays import Flags, Floats
 from selector.bandit.drift import TINY, by_arm, fair_exposure
+from selector.bandit.opening import as_one_period, sorted_periods
 from selector.bandit.posterior import Posterior
 from selector.bandit.rules import Rules
-from selector.bandit.tally import Tally
+from selector.bandit.tally import BY_PERIOD, Tally
 
 _MOST_BORROWED = 10
 _MOST_RAISED = 0.25
-_BY_PERIOD = ("impressions", "clicks", "rewards", "inverse_p", "inverse_p_squared")
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,8 @@ class Estimate:
 
 
 def estimate(tally: Tally, rules: Rules, live: Flags) -> Estimate:
-    impressions, clicks, rewards = _remembered(tally, rules.half_life_s)
+    timed = as_one_period(tally, sorted_periods(tally, live))
+    impressions, clicks, rewards = _remembered(timed, rules.half_life_s)
     weights = live.astype(np.float64)
     shown, clicked, earned = (by_arm(part) for part in (impressions, clicks, rewards))
     pooled = [(part @ weights)[..., None] for part in (shown, clicked, earned)]
@@ -125,7 +126,7 @@ def closed_part(tally: Tally, until: float) -> Tally:
     count = int(np.searchsorted(tally.ends, until, side="right"))
     if count == len(tally.ends):
         return tally
-    cut: dict[str, Any] = {name: getattr(tally, name)[..., :count, :] for name in _BY_PERIOD}
+    cut: dict[str, Any] = {name: getattr(tally, name)[..., :count, :] for name in BY_PERIOD}
     return replace(tally, starts=tally.starts[:count], ends=tally.ends[:count], **cut)
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from selector.bandit.arrays import Floats, Ints
 
+BY_PERIOD = ("impressions", "clicks", "rewards", "inverse_p", "inverse_p_squared")
+
 
 @dataclass(frozen=True)
 class Tally:

@@ -52,13 +52,13 @@ def judge(
 
 def _barred(experiment: Experiment) -> str | None:
     if experiment.verdict:
-        return f"{experiment.verdict.winner} has won, and waits for an operator to promote it."
+        return f"{experiment.verdict.winner!r} has won, and waits for an operator to promote it."
     if experiment.options.features:
         return "With features, each context has its own best arm, so there is no single winner."
     if experiment.paused_shares is not None:
         return "It is paused."
     if experiment.pinned is not None:
-        return f"It is pinned to {experiment.pinned}."
+        return f"It is pinned to {experiment.pinned!r}."
     if len(live_names(experiment)) < 2:
         return "It has only one live arm, so there is nothing to compare."
     return None
@@ -76,7 +76,7 @@ def _too_early(experiment: Experiment, closed: Closed, now: float) -> str | None
     shown = tally.impressions.sum(axis=0)[live_arms(experiment)]
     if shown.min() < forced:
         name = live_names(experiment)[int(shown.argmin())]
-        return f"Each arm needs {forced:,} impressions {whose}; {name} has {shown.min():,}."
+        return f"Each arm needs {forced:,} impressions {whose}; {name!r} has {shown.min():,}."
     if now < experiment.created_at + options.min_duration_s:
         return f"It runs for at least {options.min_duration_s:,.0f} s (min_duration_s)."
     if experiment.resumed_at is not None:
@@ -89,15 +89,17 @@ def _too_early(experiment: Experiment, closed: Closed, now: float) -> str | None
 def _undecided(leader: str, ruling: stopping.Ruling) -> str:
     if ruling.clicks < stopping.MIN_CLICKS:
         return (
-            f"{leader} leads, but on what is worth {int(ruling.clicks)} independent clicks with "
+            f"{leader!r} leads, but on what is worth {int(ruling.clicks)} independent clicks with "
             f"a closed window; a verdict needs {stopping.MIN_CLICKS}."
         )
     if ruling.pbest < ruling.needed:
         return (
-            f"On closed click windows {leader} is {ruling.pbest:.1%} likely to be best; "
+            f"On closed click windows {leader!r} is {ruling.pbest:.1%} likely to be best; "
             f"with this many clicks a verdict needs {ruling.needed:.1%}."
         )
-    return f"{leader} is best on closed click windows, but the newer impressions do not yet agree."
+    return (
+        f"{leader!r} is best on closed click windows, but the newer impressions do not yet agree."
+    )
 
 
 def _verdict(

@@ -9,6 +9,8 @@ from selector.bandit import anomalies
 from selector.bandit.arrays import Floats
 from selector.bandit.estimate import Estimate
 from selector.bandit.matching import floor_for
+from selector.bandit.opening import as_one_period, sorted_periods
+from selector.bandit.tally import Tally
 from selector.experiment import Experiment
 from selector.learning import live_arms
 from selector.report.schema import Warning
@@ -26,15 +28,25 @@ def find_warnings(experiment: Experiment, known: Estimate, read_to: float) -> li
     return [*traffic.silence(), *traffic.surge(), *traffic.tiring(), *traffic.mismatch()]
 
 
+def _in_time_order(experiment: Experiment, known: Estimate) -> Tally:
+    """An arm that runs alone after a verdict or a pin is live traffic, not more of a sorted log."""
+    tally, count = known.tally, sorted_periods(known.tally, known.live)
+    if experiment.verdict or experiment.pinned is not None:
+        since = experiment.verdict.at if experiment.verdict else experiment.changed_at
+        count = min(count, int(np.searchsorted(tally.starts, since)))
+    return as_one_period(tally, count)
+
+
 class _Traffic:
     """The live arms' counts. Disabling an arm is one way to answer a warning about it."""
 
     def __init__(self, experiment: Experiment, known: Estimate, read_to: float) -> None:
-        self.experiment, self.tally, self.read_to = experiment, known.tally, read_to
+        self.experiment, self.read_to = experiment, read_to
+        self.tally = _in_time_order(experiment, known)
         self.live = live_arms(experiment)
         self.arms = [arm for arm in experiment.arms if arm.live]
-        self.impressions = known.tally.impressions[:, self.live].astype(np.float64)
-        self.clicks = known.tally.clicks[:, self.live].astype(np.float64)
+        self.impressions = self.tally.impressions[:, self.live].astype(np.float64)
+        self.clicks = self.tally.clicks[:, self.live].astype(np.float64)
         self.dispersion = known.click_dispersion[self.live]
 
     def silence(self) -> Iterator[Warning]:
@@ -58,11 +70,12 @@ class _Traffic:
     def surge(self) -> Iterator[Warning]:
         if surge := anomalies.surge(self.impressions, self.clicks):
             name = None if surge.arm is None else self.arms[surge.arm].name
+            whose = "the traffic" if name is None else repr(name)
             start, end = self.tally.starts[surge.first], self.tally.ends[surge.last]
             yield Warning(
                 "click_surge",
                 name,
-                f"From {_time(start)} to {_time(end)}, {name or 'the traffic'} was clicked "
+                f"From {_time(start)} to {_time(end)}, {whose} was clicked "
                 f"{surge.factor:.0f} times as often as before. If a bot did that, exclude it.",
             )
 

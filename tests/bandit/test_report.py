@@ -84,7 +84,7 @@ def test_an_arm_whose_clicks_are_slow_does_not_lose():
         (experiment_of(2, practical_difference=1e-5), "100,000 impressions"),
         (experiment_of(2, features=(Feature(name="os", categories=("x", "y")),)), "no single"),
         (replace(experiment_of(2), paused_shares={"a": 0.5, "b": 0.5}), "paused"),
-        (replace(experiment_of(2), pinned="a"), "pinned to a"),
+        (replace(experiment_of(2), pinned="a"), "pinned to 'a'"),
         (replace(experiment_of(2), resumed_at=START + 95), "new impressions"),
         (with_arm(experiment_of(2), 0, disabled=True), "only one live arm"),
     ],
