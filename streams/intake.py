@@ -20,8 +20,6 @@ from streams.mapping import readers
 from streams.packer import Record
 from streams.wiring import Wiring
 
-# A round has a fixed cost, so the broker lets light traffic gather for a moment to share one.
-_GATHER = {"fetch_max_wait_ms": 50, "fetch_min_bytes": 2**19}
 HEARTBEAT_S = 1
 _RECORDS_PER_SHARD = 12_000  # A block of plain impressions then fits in one Kafka record.
 _BACKLOG_RECORDS = 3000
@@ -36,12 +34,17 @@ async def run_intake(wiring: Wiring) -> None:
     shards = (await wiring.control.installation()).shards
     async with (
         open_cluster(settings) as cluster,
-        join_group(settings, topics.intake_group, topics.inputs, **_GATHER) as member,
+        join_group(settings, topics.intake_group, topics.inputs, **_gathering(shards)) as member,
     ):
         while True:
             with contextlib.suppress(Rebalanced):
                 inputs = await resume(wiring, cluster, await member.assignment())
                 await Intake(wiring, cluster, member, inputs).run(shards)
+
+
+def _gathering(shards: int) -> dict[str, int]:
+    """Each shard's block has a fixed cost, so the broker lets traffic gather to share them."""
+    return {"fetch_max_wait_ms": min(max(50, 2 * shards), 500), "fetch_min_bytes": shards * 2**17}
 
 
 class Intake:
