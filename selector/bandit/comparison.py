@@ -96,6 +96,13 @@ def relative_lift(posterior: Posterior, arm: int, over: int) -> tuple[float, tup
     return float(_relative_gap(posterior.mean[arm], posterior.mean[over])), (low, high)
 
 
+def lead_of(posterior: Posterior, leader: Ints) -> Floats:
+    """How far the leader's mean is above the highest of the others, relative to that."""
+    mean = posterior.mean
+    others = np.where(np.arange(mean.shape[-1]) == leader[..., None], mean.min(), mean)
+    return _relative_gap(of_leader(mean, leader), others.max(axis=-1))
+
+
 def _relative_gap(rates: Floats, base: Floats) -> Floats:
     return np.divide(rates - base, np.maximum(np.abs(base), 1e-3 * np.abs(rates) + TINY))
 

@@ -5,14 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from selector.bandit.arrays import Flags, Floats, Ints
-from selector.bandit.comparison import of_leader, standing, value_remaining
+from selector.bandit.comparison import lead_of, of_leader, standing, value_remaining
 from selector.bandit.posterior import Posterior
 
 MIN_CLICKS = 50
 """The leader needs this many independent clicks, so neither one visitor nor one value decides."""
 
 FULL_CLICKS = 650
-"""From here on the threshold is taken at its word."""
+"""From here on the threshold is taken at its word, if the lead is clear."""
+
+CLEAR_LEAD = 0.2
+"""A close race is long, so it is looked at more often and gets less of the error at each look."""
+
+_CLOSE_RACE_SHARE = 0.7
 
 NO_DIFFERENCE_CLICKS = 4000
 """With fewer, a rival that is slightly better but was unlucky too often passes for an equal."""
@@ -35,7 +40,7 @@ def rule(closed: Posterior, pbest_now: Floats, threshold: float) -> Ruling:
     pbest = standing(closed).pbest
     leader = np.asarray(pbest.argmax(axis=-1))
     chance, clicks = of_leader(pbest, leader), of_leader(closed.clicks, leader)
-    needed = needed_pbest(clicks, threshold)
+    needed = needed_pbest(clicks, lead_of(closed, leader), threshold)
     best = (chance >= needed) & (clicks >= MIN_CLICKS) & (of_leader(pbest_now, leader) >= threshold)
     alike = np.asarray((clicks >= NO_DIFFERENCE_CLICKS) & (chance < needed))
     if alike.any():
@@ -43,6 +48,8 @@ def rule(closed: Posterior, pbest_now: Floats, threshold: float) -> Ruling:
     return Ruling(leader, chance, needed, clicks, best, alike)
 
 
-def needed_pbest(clicks: Floats, threshold: float) -> Floats:
+def needed_pbest(clicks: Floats, lead: Floats, threshold: float) -> Floats:
     """Early looks are many and noisy, so they get only a part of the error that is allowed."""
-    return np.subtract(1, (1 - threshold) * np.minimum(clicks / FULL_CLICKS, 1))
+    share = np.minimum(clicks / FULL_CLICKS, 1) ** 2
+    share = share * np.clip(lead / CLEAR_LEAD, _CLOSE_RACE_SHARE, 1)
+    return np.asarray(1 - (1 - threshold) * share)

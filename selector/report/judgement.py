@@ -94,8 +94,8 @@ def _undecided(leader: str, ruling: stopping.Ruling) -> str:
         )
     if ruling.pbest < ruling.needed:
         return (
-            f"On closed click windows {leader!r} is {ruling.pbest:.1%} likely to be best; "
-            f"with this many clicks a verdict needs {ruling.needed:.1%}."
+            f"On closed click windows {leader!r} is {ruling.pbest:.2%} likely to be best; "
+            f"with these clicks and this lead a verdict needs {ruling.needed:.2%}."
         )
     return (
         f"{leader!r} is best on closed click windows, but the newer impressions do not yet agree."

@@ -197,3 +197,14 @@ def test_any_counts_give_a_report_of_finite_numbers(counts, reward, half_life_s)
     assert report == result.report and np.isfinite(result.belief.rates).all()
     assert sum(arm.pbest for arm in report.arms) == pytest.approx(1)
     assert sum(arm.probability for arm in report.arms) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("shown", "clicks", "stops"),
+    [([6000, 100_000], [47, 1000], True), ([100_000, 100_000], [923, 1000], False)],
+    ids=["clear", "close"],
+)
+def test_a_close_race_needs_more_than_the_threshold(shown, clicks, stops):
+    result = assessed(tally_of(shown, clicks))
+    assert 0.95 < result.report.arms[1].pbest < 0.965
+    assert (result.verdict is not None) == stops
