@@ -41,6 +41,8 @@ async def read_body(headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
         message = await receive()
         if "body" not in message:
             raise AdpickError("the connection closed before the body was complete")
+        if not (parts or message["more_body"]) and len(body := message["body"]) <= MAX_BODY_BYTES:
+            return bytes(body)
         parts.append(message["body"])
         size += len(parts[-1])
         if not message["more_body"] and size <= MAX_BODY_BYTES:
@@ -49,7 +51,8 @@ async def read_body(headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
 
 
 def decode(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
-    if body.count(b"[") + body.count(b"{") > MAX_NESTING and _too_deep(body):
+    long = len(body) > 2 * MAX_NESTING
+    if long and body.count(b"[") + body.count(b"{") > MAX_NESTING and _too_deep(body):
         raise AdpickError(f"JSON may be nested at most {MAX_NESTING} deep", "too_deep")
     try:
         return decoder.decode(body)

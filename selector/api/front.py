@@ -55,6 +55,7 @@ class Front:
         self._refusal = service.meter.refusal
         self._rest = rest
         self._tokens = service.tokens
+        self._guarded = service.tokens.guards("client")
         self._select = service.selection.select
         timers = service.meter.timers
         self._timers = {SELECT: timers["select"], SELECT_BATCH: timers["batch"]}
@@ -70,7 +71,8 @@ class Front:
                 refuse_other_sites(headers)
             if scope["method"] != "POST":
                 raise _WrongMethod(f"{path} takes POST")
-            self._tokens.check("client", headers.get(b"authorization"))
+            if self._guarded:
+                self._tokens.check("client", headers.get(b"authorization"))
             body = await read_body(headers, receive)
             if path == SELECT:
                 reply = _encode(self._select(decode(_REQUEST, body)))
