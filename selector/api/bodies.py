@@ -35,7 +35,7 @@ class ErrorReply(msgspec.Struct, gc=False):
 async def read_body(headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
     """Never holds more than the limit, whether or not the caller declared a length."""
     size = 0
-    parts = []
+    parts: list[bytes] = []
     declared = int(headers.get(b"content-length", 0))
     while declared <= MAX_BODY_BYTES and size <= MAX_BODY_BYTES:
         message = await receive()
