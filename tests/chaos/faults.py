@@ -1,9 +1,11 @@
 """Each fault strikes an installation that has one worker and flowing traffic, and leaves it so."""
 
 import random
+import re
 import signal
 import time
 
+import httpx
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewPartitions
 
@@ -56,13 +58,18 @@ def worker_paused_until_dropped(run):
     first = run.workers[-1]
     first.signal(signal.SIGSTOP)
     second = run.add_worker()
-    wait_for(lambda: second.output().count("took a shard") >= run.settings.shards, PATIENCE_S)
+    second.wait_ready()
+    wait_for(lambda: _shards(second) == run.settings.shards, PATIENCE_S)
     run.wait_for_counting()
-    taken = first.output().count("took a shard")
     first.signal(signal.SIGCONT)
-    wait_for(lambda: first.output().count("took a shard") > taken, PATIENCE_S)
-    run.wait_for_counting()
+    wait_for(lambda: _shards(second) < run.settings.shards, PATIENCE_S)
+    run.wait_for_counting()  # Which now takes both of them.
     assert first.stop() == 0
+
+
+def _shards(worker):
+    page = httpx.get(f"{worker.url}/metrics", trust_env=False, timeout=PATIENCE_S).text
+    return float(re.search(r"^adpick_worker_shards (.*)", page, re.MULTILINE)[1])
 
 
 def kafka_restarted(run):

@@ -1,7 +1,7 @@
 import itertools
 import multiprocessing
 import random
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import msgspec
 import numpy as np
@@ -256,8 +256,9 @@ def decide(_):
 def test_threads_and_forks_share_neither_ids_nor_random_numbers():
     with ThreadPoolExecutor(4) as threads:
         runs = list(threads.map(decide, range(4)))
-    with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as forks:
-        runs += forks.map(decide, range(3), chunksize=1)
+    for _ in range(3):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fork:
+            runs.append(fork.submit(decide, None).result())
     runs.append(decide(None))
     assert len({decision.decision_id for run in runs for decision in run}) == 8 * 2000
     assert len({tuple(decision.arm for decision in run) for run in runs}) == 8
