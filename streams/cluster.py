@@ -15,8 +15,11 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from selector.errors import AdpickError, NotFound, Unavailable
 from selector.settings import Settings
 from streams.kafka import REQUEST_TIMEOUT_S, client_options, new_consumer, started, within
+from streams.lenient import read_leniently
 from streams.refusal import naming_refusal
 from streams.topics import TopicPlan
+
+_MOST_RECORDS = 60_000
 
 
 @dataclass(frozen=True)
@@ -123,8 +126,14 @@ async def read_range(
         consumer.assign(list(starts))
         for partition, offset in starts.items():
             consumer.seek(partition, offset)
+        places = dict(starts)
         while unread:
-            for partition, records in (await consumer.getmany(timeout_ms=200)).items():
+            try:
+                fetched = await consumer.getmany(timeout_ms=200)
+            except UnicodeDecodeError:
+                fetched = await read_leniently(settings, places, _MOST_RECORDS, consumer.seek)
+            for partition, records in fetched.items():
+                places[partition] = records[-1].offset + 1
                 if wanted := [r for r in records if ends is None or r.offset < ends[partition]]:
                     yield wanted
             if ends is not None:

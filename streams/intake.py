@@ -80,11 +80,7 @@ class Intake:
             return await self._member.poll(timeout_s, most)
         except UnicodeDecodeError:
             starts = {partition: each.end for partition, each in self._inputs.items()}
-            fetched = await asyncio.to_thread(read_leniently, self._wiring.settings, starts, most)
-            for partition, start in starts.items():
-                records = fetched.get(partition)
-                self._member.seek(partition, records[-1].offset + 1 if records else start)
-            return fetched
+            return await read_leniently(self._wiring.settings, starts, most, self._member.seek)
 
     async def _round(self, fetched: Mapping[TopicPartition, Sequence[Record]]) -> None:
         self._wiring.backlogged = sum(map(len, fetched.values())) > _BACKLOG_RECORDS

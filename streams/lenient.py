@@ -3,32 +3,61 @@
 Brokers accept such a record, and aiokafka then cannot read the batch that holds it. librdkafka can.
 """
 
+import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from aiokafka import TopicPartition
+from aiokafka import ConsumerRecord, TopicPartition
 
 from selector.settings import Settings
-from streams.packer import Record
+from streams.kafka import REQUEST_TIMEOUT_S
 
-_PATIENCE_S = 1
+Fetched = dict[TopicPartition, list[ConsumerRecord]]
+
+_GATHER_S = 1
 
 
-def read_leniently(
-    settings: Settings, starts: Mapping[TopicPartition, int], most: int
-) -> dict[TopicPartition, list[Record]]:
+async def read_leniently(
+    settings: Settings,
+    starts: Mapping[TopicPartition, int],
+    most: int,
+    seek: Callable[[TopicPartition, int], None],
+) -> Fetched:
+    """Stands in for a failed fetch, and then places the consumer after what it has read."""
+    fetched = await asyncio.to_thread(_read, settings, starts, most)
+    for partition, start in starts.items():
+        seek(partition, fetched[partition][-1].offset + 1 if partition in fetched else start)
+    return fetched
+
+
+def _read(settings: Settings, starts: Mapping[TopicPartition, int], most: int) -> Fetched:
     import confluent_kafka
 
-    fetched = defaultdict(list)
     with contextlib.closing(confluent_kafka.Consumer(_options(settings))) as consumer:
         consumer.assign(
             [confluent_kafka.TopicPartition(p.topic, p.partition, at) for p, at in starts.items()]
         )
-        for message in consumer.consume(most, _PATIENCE_S):
-            if not message.error():
-                record = Record(message.offset() or 0, message.timestamp()[1], message.value())
-                fetched[TopicPartition(message.topic(), message.partition())].append(record)
+        # The first waits for the connection too, which to a far broker takes several round trips.
+        messages = consumer.consume(1, REQUEST_TIMEOUT_S) + consumer.consume(most - 1, _GATHER_S)
+    fetched = defaultdict(list)
+    for message in messages:
+        if not message.error():
+            partition = TopicPartition(message.topic(), message.partition())
+            fetched[partition].append(
+                ConsumerRecord(
+                    *partition,
+                    offset=message.offset(),
+                    timestamp=message.timestamp()[1],
+                    timestamp_type=0,
+                    key=message.key(),
+                    value=message.value(),
+                    checksum=None,
+                    serialized_key_size=-1,
+                    serialized_value_size=-1,
+                    headers=(),
+                )
+            )
     return dict(fetched)
 
 

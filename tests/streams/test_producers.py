@@ -11,6 +11,7 @@ from aiokafka import AIOKafkaProducer
 from confluent_kafka import Producer
 
 from selector.local.java import java_command
+from streams.sample import sample_inputs
 from streams.topics import Topics
 from tests.support.programs import program
 from tests.support.services import require_apache_kafka
@@ -106,21 +107,14 @@ def test_aborted_transactions_and_tombstones_count_for_nothing(stack, name):
 def test_a_header_name_that_is_not_text_loses_no_event(stack, name):
     settings, topic = stack.settings, Topics.of(stack.settings).impressions
     stack.http.put(f"/v1/experiments/{name}", json={"arms": ["a"]}).raise_for_status()
-    for sent, header in enumerate([b"\xff\xfe=1", b"plain=1"], 1):
+    kcat = [program("kcat"), "-P", "-b", settings.kafka, "-t", topic]
+    sends = [(0, b"plain=1"), (1, b"plain=1"), (0, b"\xff\xfe=1"), (0, b"plain=1")]
+    for sent, (partition, header) in enumerate(sends, 1):
         events = [
             {"decision_id": f"{name}{sent}-{n}", "experiment": name, "arm": "a"} for n in range(50)
         ]
-        command = [
-            program("kcat"),
-            "-P",
-            "-b",
-            settings.kafka,
-            "-t",
-            topic,
-            "-p",
-            "0",
-            "-H",
-            header,
-        ]
-        subprocess.run(command, input="\n".join(map(json.dumps, events)).encode(), check=True)
+        lines = "\n".join(map(json.dumps, events)).encode()
+        subprocess.run([*kcat, "-p", str(partition), "-H", header], input=lines, check=True)
         wait_for(lambda: totals(stack, name) == (50 * sent, 0))  # noqa: B023
+    # `doctor --sample` and `evaluate` read the topics in this way, which drops no copies.
+    assert asyncio.run(sample_inputs(settings, 10**6)).arms[name] == {"a": 200}
