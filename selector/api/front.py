@@ -113,6 +113,8 @@ class Front:
                 refuse_other_sites(dict(scope["headers"]))
             except AdpickError as error:
                 return await self._refuse(error, send)
+        if scope.get("method") == "HEAD":  # As uptime checks send. uvicorn leaves out the body.
+            scope = scope | {"method": "GET"}
         await self._rest(scope, receive, send)
 
     async def _refuse(self, error: AdpickError, send: Send) -> None:

@@ -55,6 +55,16 @@ def test_every_route_but_the_probes_and_schemas_needs_its_token(guarded):
     assert open_paths == {"/healthz", "/readyz", "/metrics", "/openapi.json", "/v1/schemas/{name}"}
 
 
+@pytest.mark.parametrize(
+    ("path", "status"), [("/healthz", 200), ("/readyz", 200), ("/", 200), ("/v1/experiments", 401)]
+)
+def test_head_is_answered_as_get_is_without_the_body(guarded, path, status):
+    anyone = client(guarded)
+    head, get = anyone.head(path), anyone.get(path)  # On one connection: a body would garble it.
+    assert (head.status_code, get.status_code) == (status, status)
+    assert head.headers["content-type"] == get.headers["content-type"]
+
+
 @pytest.mark.parametrize("age", ["old", "new"])
 def test_each_of_several_tokens_works(guarded, age):
     admin = client(guarded, f"{age}-admin", host="adpick.example")
