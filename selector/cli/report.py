@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from selector.cli.output import json_option, print_json
+from selector.cli.output import change, json_option, print_json
 from selector.cli.tables import file_type, percent, print_table, with_reading
 
 if TYPE_CHECKING:
@@ -61,8 +61,8 @@ def _print(comparison: "Comparison") -> None:
         {
             "arm > other": f"{pair.arm} > {pair.against}",
             "probability": f"{pair.probability:.2%}",
-            "lift": f"{pair.lift:+.1%}",
-            "95% interval": " to ".join(f"{end:+.0%}" for end in pair.lift_interval),
+            "lift": change(pair.lift),
+            "95% interval": " to ".join(change(end, 0) for end in pair.lift_interval),
             "loss choosing arm": _points(pair.expected_loss),
             "loss choosing other": _points(pair.expected_loss_against),
         }

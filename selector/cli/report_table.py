@@ -9,6 +9,8 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from selector.cli.output import change
+
 Json = Mapping[str, Any]
 
 _COLOURS = {"measuring": "yellow", "running": "cyan", "paused": "magenta", "stopped": "green"}
@@ -114,4 +116,4 @@ def _notes(report: Json) -> Iterator[str]:
 
 def _lift(estimate: float, interval: Sequence[float], established: bool) -> str:
     standing = "established" if established else "not established"
-    return f"{estimate:+.1%} ({interval[0]:+.1%} to {interval[1]:+.1%}), {standing}."
+    return f"{change(estimate)} ({' to '.join(map(change, interval))}), {standing}."

@@ -57,6 +57,11 @@ def test_many_equal_arms_share_pbest_and_only_some_are_paired():
     assert len(report.pairs) == 40 * 39 / 2
 
 
+def test_a_lift_over_an_arm_with_no_clicks_is_not_given_a_false_precision(adpick, saved):
+    shown = adpick("report", saved("arm,impressions,clicks\nA,800,0\nB,800,56\n")).stdout
+    assert "over +1,000%" in shown and "+5600" not in shown
+
+
 def test_rows_of_one_arm_are_added_up(adpick, saved):
     report = adpick.json("report", saved(ABC + "A,200,10\n"))
     assert (report["arms"][0]["impressions"], report["arms"][0]["clicks"]) == (1000, 50)
