@@ -123,7 +123,12 @@ def doctor(settings):
 
 @pytest.mark.parametrize(
     ("security", "mechanism"),
-    [("SSL", "PLAIN"), ("SASL_SSL", "PLAIN"), ("SASL_PLAINTEXT", "SCRAM-SHA-512")],
+    [
+        ("SSL", "PLAIN"),
+        ("SASL_SSL", "PLAIN"),
+        ("SASL_SSL", "SCRAM-SHA-256"),
+        ("SASL_PLAINTEXT", "SCRAM-SHA-512"),
+    ],
 )
 def test_a_click_is_counted_through_secured_backends(secured, tmp_path, security, mechanism):
     with running_stack(secured(security, kafka_sasl_mechanism=mechanism), tmp_path) as stack:
@@ -137,7 +142,7 @@ def test_a_click_is_counted_through_secured_backends(secured, tmp_path, security
     assert SECRET not in "".join([*pages, stack.worker.output(), stack.server.output()])
 
 
-def test_scram_sha_256_works_over_tls(secured):
+def test_doctor_passes_secured_backends(secured):
     kafka, redis = doctor(secured(kafka_sasl_mechanism="SCRAM-SHA-256"))
     assert (kafka["status"], redis["status"]) == ("ok", "ok")
 
