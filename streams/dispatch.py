@@ -1,5 +1,6 @@
 """Sends a round of records to the shards, as blocks."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from streams.packer import Packer, Record
 from streams.wiring import Wiring
 
 _NOT_DEFINED = ("unknown_experiment", "unknown_arm")
+_RECORDS_PER_TURN = 500
 
 
 class Batch(NamedTuple):
@@ -31,10 +33,13 @@ def new_block(wiring: Wiring, **fields: object) -> Block:
     return replace(block, **fields)
 
 
-def pack(wiring: Wiring, template: Block, batches: Sequence[Batch]) -> Packer:
+async def pack(wiring: Wiring, template: Block, batches: Sequence[Batch]) -> Packer:
+    """Gives way often, or each of fold's and the judge's trips to Redis would wait out a round."""
     packer = Packer(wiring.targets, replace(template, sources=[b.source for b in batches]))
     for index, batch in enumerate(batches):
-        packer.add(index, batch.read, batch.records)
+        for start in range(0, len(batch.records), _RECORDS_PER_TURN):
+            packer.add(index, batch.read, batch.records[start : start + _RECORDS_PER_TURN])
+            await asyncio.sleep(0)
     return packer
 
 
@@ -45,11 +50,11 @@ async def dispatch(wiring: Wiring, template: Block, batches: Sequence[Batch]) ->
     block that overtook an earlier one would make it lose the earlier one's rows.
     """
     known = len(wiring.control.changes)
-    packer = pack(wiring, template, batches)
+    packer = await pack(wiring, template, batches)
     if any(reject.reason in _NOT_DEFINED for reject in packer.rejects):
         await wiring.control.catch_up()  # It may have been created a moment ago.
         if len(wiring.control.changes) > known:
-            packer = pack(wiring, template, batches)
+            packer = await pack(wiring, template, batches)
     shards = (await wiring.control.installation()).shards
     messages = [
         Message(wiring.topics.blocks, blocks.encode(block), partition=shard)

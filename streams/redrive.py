@@ -46,7 +46,7 @@ class Redrive:
         submitted = 0
         async for letters in self._letters(kind):
             template = new_block(self._wiring, redriven=True)
-            rejects = pack(self._wiring, template, self._batches(letters)).rejects
+            rejects = (await pack(self._wiring, template, self._batches(letters))).rejects
             self._left.update(reject.reason for reject in rejects)
             self._still_rejected.update(reject.decision_id for reject in rejects)
             bad = {reject.offset for reject in rejects}
