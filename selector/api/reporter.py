@@ -50,6 +50,6 @@ class Reporter:
         counted = await self._store.counted(whole, time.time())
         shown = counted.tally.impressions.sum(axis=0)
         names = {arm.name for arm, count in zip(experiment.arms, shown, strict=True) if count}
-        if counted.holdout.impressions.any() and experiment.options.control is not None:
+        if counted.holdout and experiment.options.control is not None:
             names.add(str(experiment.options.control))
         return names

@@ -36,6 +36,7 @@ class Estimate:
     rules: Rules
     tally: Tally
     live: Flags  # [K]
+    opening: int  # How many of the first periods are a sorted log.
     start: Start
     rate: Floats  # [..., K] reward per impression at the average level, without the prior
     size: Floats  # [..., K] how many impressions that is worth
@@ -105,8 +106,8 @@ class Estimate:
 
 
 def estimate(tally: Tally, rules: Rules, live: Flags) -> Estimate:
-    timed = as_one_period(tally, sorted_periods(tally, live))
-    impressions, clicks, rewards = _remembered(timed, rules.half_life_s)
+    opening = sorted_periods(tally, live)
+    impressions, clicks, rewards = _remembered(as_one_period(tally, opening), rules.half_life_s)
     weights = live.astype(np.float64)
     shown, clicked, earned = (by_arm(part) for part in (impressions, clicks, rewards))
     pooled = [(part @ weights)[..., None] for part in (shown, clicked, earned)]
@@ -117,8 +118,8 @@ def estimate(tally: Tally, rules: Rules, live: Flags) -> Estimate:
     # The levels divide a rate, so doubt about them raises its mean as well as its variance.
     exposure = exposure / (1 + np.minimum(doubt, _MOST_RAISED))
     kept = 1 / (1 + (clicked + 1) * doubt)
-    rate = earned / (exposure + TINY)
-    return Estimate(rules, tally, live, start, rate, exposure * kept, clicked * kept, level)
+    rate, size = earned / (exposure + TINY), exposure * kept
+    return Estimate(rules, tally, live, opening, start, rate, size, clicked * kept, level)
 
 
 def closed_part(tally: Tally, until: float) -> Tally:

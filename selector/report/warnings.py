@@ -9,7 +9,7 @@ from selector.bandit import anomalies
 from selector.bandit.arrays import Floats
 from selector.bandit.estimate import Estimate
 from selector.bandit.matching import floor_for
-from selector.bandit.opening import as_one_period, sorted_periods
+from selector.bandit.opening import as_one_period
 from selector.bandit.tally import Tally
 from selector.experiment import Experiment
 from selector.learning import live_arms
@@ -30,7 +30,7 @@ def find_warnings(experiment: Experiment, known: Estimate, read_to: float) -> li
 
 def _in_time_order(experiment: Experiment, known: Estimate) -> Tally:
     """An arm that runs alone after a verdict or a pin is live traffic, not more of a sorted log."""
-    tally, count = known.tally, sorted_periods(known.tally, known.live)
+    tally, count = known.tally, known.opening
     if experiment.verdict or experiment.pinned is not None:
         since = experiment.verdict.at if experiment.verdict else experiment.changed_at
         count = min(count, int(np.searchsorted(tally.starts, since)))

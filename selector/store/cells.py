@@ -34,7 +34,7 @@ PERIOD_SUMS = 5
 
 class Counted(NamedTuple):
     tally: Tally
-    holdout: Tally
+    holdout: Tally | None  # None while no held-out unit has been counted.
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,10 @@ class Cells:
             periods = _outside(experiment, periods, periods[:, START] + 1)
             # A span begins and ends between periods, but an era may have been cut before it was.
             replicates = _outside(experiment, replicates, ERAS.bounds(replicates[:, START], now)[1])
+        held = (periods[:, ARM] == HOLDOUT).any()
         return Counted(
             _tally(experiment, periods, replicates, 0, len(experiment.arms), now),
-            _tally(experiment, periods, replicates, HOLDOUT, 1, now),
+            _tally(experiment, periods, replicates, HOLDOUT, 1, now) if held else None,
         )
 
 
