@@ -11,6 +11,7 @@ from benchmarks.rig.traffic import spec
 from benchmarks.rig.wrk import peak_rate
 from selector import Client
 
+LISTS = 200
 FEATURES = [
     {"name": "device", "categories": ["phone", "tablet", "desktop"]},
     {"name": "hour", "min": 0, "max": 24},
@@ -31,7 +32,7 @@ def _sticky(arms):
 def _eligible(arms):
     """Targeting rules give a limited number of lists, and a server remembers their odds."""
     made = spec(arms)
-    return made, [{"arms": random.sample(made["arms"], arms // 2)} for _ in range(200)]
+    return made, [{"arms": random.sample(made["arms"], arms // 2)} for _ in range(LISTS)]
 
 
 def _contextual(arms):
@@ -83,6 +84,7 @@ def _figures(rig, interface, unit, rate, bodies):
 
 
 def _sdk_rate(client, seconds, bodies):
-    check(client.select(**bodies[0]).arm.startswith("model-"), "the SDK chose no arm")
+    for body in bodies[:LISTS]:  # Another kind's turn may have emptied the cache of odds.
+        check(client.select(**body).arm.startswith("model-"), "the SDK chose no arm")
     requests = itertools.cycle(random.sample(bodies, len(bodies)))
     return call_rate(lambda: client.select(**next(requests)), seconds)
