@@ -1,6 +1,7 @@
 """The ads to show: the candidates with the highest CTR × bid, as the chosen click model sees it."""
 
 from collections.abc import Mapping, Sequence
+from heapq import nlargest
 from math import exp, isnan
 from typing import Annotated, NamedTuple
 
@@ -38,8 +39,8 @@ def rank(
     scores = [
         ctr if c.bid is None else ctr * c.bid for c, ctr in zip(candidates, ctrs, strict=True)
     ]
-    order = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
-    return [Ranked(candidates[i], ctrs[i], scores[i]) for i in order[:slots]]
+    best = nlargest(slots, range(len(scores)), key=scores.__getitem__)
+    return [Ranked(candidates[i], ctrs[i], scores[i]) for i in best]
 
 
 def _predict(candidate: Candidate, arm: str, coefficients: Mapping[str, float] | None) -> float:
