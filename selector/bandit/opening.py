@@ -30,11 +30,13 @@ def as_one_period(tally: Tally, count: int) -> Tally:
     """The same tally with its first `count` periods merged."""
     if count < 2:
         return tally
-    firsts = np.array([0, *range(count, len(tally.starts))])
-    merged: dict[str, Any] = {
-        name: np.add.reduceat(getattr(tally, name), firsts, axis=-2) for name in BY_PERIOD
-    }
-    return replace(tally, starts=tally.starts[firsts], ends=tally.ends[count - 1 :], **merged)
+    merged: dict[str, Any] = {}
+    for name in BY_PERIOD:
+        counts = getattr(tally, name)
+        first, rest = counts[..., :count, :], counts[..., count:, :]
+        merged[name] = np.concatenate([first.sum(axis=-2, keepdims=True), rest], axis=-2)
+    starts = np.delete(tally.starts, slice(1, count))
+    return replace(tally, starts=starts, ends=tally.ends[count - 1 :], **merged)
 
 
 def _burst(tally: Tally) -> int:
