@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
 import tenacity
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition, errors
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, OffsetAndMetadata, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from selector.errors import AdpickError, NotFound, Unavailable
@@ -83,6 +83,22 @@ class Cluster:
 
     async def ends(self, partitions: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
         return dict(await self.offsets.end_offsets(partitions)) if partitions else {}
+
+    # A cluster on which no group has ever run makes its coordinator when first asked for one.
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(errors.GroupCoordinatorNotAvailableError),
+        wait=tenacity.wait_fixed(0.1),
+        stop=tenacity.stop_after_delay(REQUEST_TIMEOUT_S),
+        reraise=True,
+    )
+    async def committed(
+        self, group: str, partitions: Sequence[TopicPartition]
+    ) -> dict[TopicPartition, OffsetAndMetadata]:
+        """The offset is -1 where the group has committed none."""
+        found = await self.admin.list_consumer_group_offsets(group, partitions=list(partitions))
+        if not found.keys() >= set(partitions):  # aiokafka hides an error for the whole group.
+            raise errors.GroupCoordinatorNotAvailableError(f"no offsets came for {group}")
+        return dict(found)
 
     async def offset_at(self, partition: TopicPartition, time_ms: int) -> int:
         """Of the first record stamped at or after the time."""

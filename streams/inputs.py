@@ -8,7 +8,6 @@ from datetime import datetime
 
 from aiokafka import OffsetAndMetadata, TopicPartition
 
-from selector.errors import Unavailable
 from streams.blocks import Source
 from streams.cluster import Cluster
 from streams.packer import Record
@@ -56,10 +55,7 @@ async def resume(
     """
     if not partitions:
         return {}
-    group = wiring.topics.intake_group
-    commits = await cluster.admin.list_consumer_group_offsets(group, partitions=list(partitions))
-    if not commits.keys() >= set(partitions):  # aiokafka hides an error for the whole group.
-        raise Unavailable(f"Kafka did not give the offsets of {group}")
+    commits = await cluster.committed(wiring.topics.intake_group, partitions)
     starts, ends = await cluster.starts(partitions), await cluster.ends(partitions)
     inputs = {}
     for partition in partitions:

@@ -37,7 +37,7 @@ async def rebuild(
     partitions = [TopicPartition(wiring.topics.blocks, number) for number in numbers]
     async with within(wiring.settings, None), open_cluster(wiring.settings) as cluster:
         starts, ends = await cluster.starts(partitions), await cluster.ends(partitions)
-        folded = await cluster.admin.list_consumer_group_offsets(wiring.topics.fold_group)
+        folded = await cluster.committed(wiring.topics.fold_group, partitions)
     partial = any(starts.values())
     if partial and everything and not force:
         raise Conflict(
@@ -52,7 +52,7 @@ async def rebuild(
     total, done, events, first_times = sum(ends[p] - starts[p] for p in partitions), 0, 0, []
     for partition in partitions:
         shard = await Shard.load(wiring, partition.partition, rebuilding=True)
-        letters_from = folded[partition].offset if partition in folded else 0
+        letters_from = folded[partition].offset
         async with within(wiring.settings, None):
             async for records in read_range(wiring.settings, {partition: starts[partition]}, ends):
                 if starts[partition] and not shard.head.offset:
