@@ -12,9 +12,9 @@ import numpy as np
 import rich
 import vowpalwabbit
 
-from selector.offline.contextual.players import Service
-from selector.offline.contextual.runs import play
-from selector.offline.contextual.worlds import WORLDS
+from selector.offline.simulate.contextual.players import Service
+from selector.offline.simulate.contextual.runs import play
+from selector.offline.simulate.contextual.worlds import WORLDS
 from selector.policy.choice import Policy
 from selector.policy.document import build_document
 from selector.policy.messages import checked

@@ -9,7 +9,7 @@ from benchmarks.rig.figures import Figure, check
 from benchmarks.rig.selects import Selects
 from benchmarks.rig.services import PATIENCE_S
 from benchmarks.rig.traffic import Traffic, many
-from selector.report import assess
+from selector.analysis.report import assess
 
 REST_S = 8  # The judge holds itself to a share of the core, and saves up for a burst meanwhile.
 LOOK_S = 0.1

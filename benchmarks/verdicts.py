@@ -12,10 +12,10 @@ from pathlib import Path
 import click
 
 from selector.bandit.rules import Rules
-from selector.offline.simulation.choices import read_tests
-from selector.offline.simulation.runs import simulate
-from selector.offline.simulation.scenario import SCENARIOS, Scenario
-from selector.offline.tables import Reading
+from selector.offline.simulate.choices import read_tests
+from selector.offline.simulate.runs import simulate
+from selector.offline.simulate.scenario import SCENARIOS, Scenario
+from selector.offline.tables.reader import Reading
 
 
 class Table:

@@ -5,8 +5,8 @@ from collections import defaultdict
 
 import structlog
 
-from streams.messages import Alert
-from streams.publisher import Publisher
+from selector.kafka.messages import Alert
+from selector.kafka.publisher import Publisher
 
 QUIET_S = 3600
 MOST_OF_A_KIND = 20

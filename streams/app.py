@@ -15,15 +15,15 @@ from mode import Service
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from selector.errors import AdpickError
+from selector.events.mapping import readers
+from selector.kafka.clients import KAFKA_FAULTS, persist
 from selector.settings import Settings
-from streams.announcer import run_announcer
-from streams.fold import Fold
-from streams.intake import run_intake
-from streams.judge import Judge
-from streams.kafka import KAFKA_FAULTS, persist
-from streams.mapping import readers
-from streams.vitals import Vitals
-from streams.watchdog import run_watchdog
+from streams.aggregate.aggregator import Fold
+from streams.evaluate.announcer import run_announcer
+from streams.evaluate.evaluator import Judge
+from streams.evaluate.watchdog import run_watchdog
+from streams.health import Vitals
+from streams.intake.consumer import run_intake
 from streams.wiring import Wiring
 
 Job = Callable[[], Awaitable[None]]

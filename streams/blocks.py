@@ -12,8 +12,8 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from selector.store.cells import ARM_BITS
-from streams.messages import EventKind
+from selector.kafka.messages import EventKind
+from selector.store.aggregates import ARM_BITS
 
 FORMAT = 1
 MAX_BLOCK_BYTES = 900_000  # Brokers accept 1 MiB by default.

@@ -8,8 +8,8 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError, NoOffsetForPartitionError
 
+from selector.kafka.clients import REQUEST_TIMEOUT_S, new_consumer, started
 from selector.settings import Settings
-from streams.kafka import REQUEST_TIMEOUT_S, new_consumer, started
 
 SESSION_TIMEOUT_S = 10
 _JOIN_TIMEOUT_S = 60

@@ -3,14 +3,14 @@
 import asyncio
 from dataclasses import dataclass, field
 
+from selector.kafka.control import ControlLog
+from selector.kafka.publisher import Publisher
+from selector.kafka.topics import Topics
 from selector.settings import Settings
 from selector.store.store import Store
 from streams.alarms import Alarms
-from streams.control import ControlLog
-from streams.packer import Targets
-from streams.publisher import Publisher
-from streams.topics import Topics
-from streams.vitals import Vitals
+from streams.health import Vitals
+from streams.intake.encoder import Targets
 
 _REDIS_TIMEOUT_S = 10  # A worker's reads and writes can be large.
 

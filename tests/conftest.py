@@ -7,6 +7,7 @@ from selector.local.kafka import ApacheKafka
 from selector.local.redis import RedisServer
 from selector.settings import Settings
 from tests.support import services
+from tests.support.commands import Command
 from tests.support.stack import running_stack
 
 hypothesis.settings.register_profile(
@@ -67,3 +68,17 @@ def own_redis(tmp_path):
     """A Redis that this test may break."""
     with RedisServer(tmp_path / "redis") as redis:
         yield redis
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, name="table.csv", encoding="utf-8"):
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture
+def adpick():
+    return Command()

@@ -10,9 +10,9 @@ from confluent_kafka import Consumer, TopicPartition
 from benchmarks.rig.cores import measured
 from benchmarks.rig.figures import check
 from benchmarks.rig.services import wait_until
+from selector.kafka.topics import Topics
 from selector.local.cache import cached
 from selector.local.process import Process
-from streams.topics import Topics
 
 QUIX = "quixstreams==3.28.1"
 

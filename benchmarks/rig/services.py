@@ -14,17 +14,17 @@ import redis
 from benchmarks.rig.cores import measured, unmeasured
 from benchmarks.rig.figures import check
 from benchmarks.rig.traffic import Traffic
-from selector.changes import apply_spec
-from selector.experiment import Spec
+from selector.experiments.changes import apply_spec
+from selector.experiments.experiment import Spec
+from selector.kafka.admin import open_cluster
+from selector.kafka.control import ControlLog
+from selector.kafka.installation import provision
+from selector.kafka.topics import Topics
 from selector.local.adpick import Server, Worker
 from selector.local.kafka import ApacheKafka
 from selector.local.redis import RedisServer
 from selector.settings import Settings
 from selector.store.store import Store
-from streams.cluster import open_cluster
-from streams.control import ControlLog
-from streams.installation import provision
-from streams.topics import Topics
 
 PATIENCE_S = 180
 

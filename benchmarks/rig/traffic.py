@@ -7,7 +7,7 @@ import msgspec
 from confluent_kafka import Producer
 
 from benchmarks.rig.figures import check
-from streams.topics import Topics
+from selector.kafka.topics import Topics
 
 GROUP = 100
 IMPRESSIONS_PER_GROUP = 98

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from selector.events import Click, Impression
-from selector.experiment import Experiment, Name
+from selector.events.schema import Click, Impression
+from selector.experiments.experiment import Experiment, Name
 from selector.limits import MAX_BATCH
 from selector.policy.messages import SelectRequest
 

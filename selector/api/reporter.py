@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
-from selector.experiment import Experiment
-from selector.report import Report, assess
+from selector.analysis.report import Report, assess
+from selector.experiments.experiment import Experiment
 from selector.store.store import Store
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sized
 
 from selector.api.metrics import Meter
-from selector.api.snapshot import Snapshot
+from selector.api.snapshot.memory import Snapshot
 from selector.errors import TooLarge
 from selector.limits import MAX_BATCH
 from selector.policy.messages import Decision, SelectRequest

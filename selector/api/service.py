@@ -8,21 +8,21 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import structlog
 
 from selector.api.access import Tokens
-from selector.api.editor import Editor
+from selector.api.admin_service import Editor
 from selector.api.metrics import Meter
 from selector.api.options import ServeOptions
-from selector.api.refresh import Refresher
 from selector.api.reporter import Reporter
 from selector.api.selection import Selection
-from selector.api.snapshot import Snapshot
-from selector.api.snapshot_file import SnapshotFile
+from selector.api.snapshot.file import SnapshotFile
+from selector.api.snapshot.memory import Snapshot
+from selector.api.snapshot.refresh import Refresher
 from selector.errors import AdpickError
+from selector.kafka.clients import persist
+from selector.kafka.control import ControlLog
+from selector.kafka.installation import provision
+from selector.kafka.publisher import Publisher
 from selector.settings import Settings
 from selector.store.store import Store
-from streams.control import ControlLog
-from streams.installation import provision
-from streams.kafka import persist
-from streams.publisher import Publisher
 
 log = structlog.get_logger()
 
@@ -75,7 +75,7 @@ class Service:
     async def _serve_grpc(self, stack: contextlib.AsyncExitStack) -> None:
         host, port, shared = self.options.host, self.options.grpc_port, self.options.workers > 1
         if port is not None:
-            from selector.api.grpc_server import serve_grpc  # grpc is slow to import.
+            from selector.api.grpc.server import serve_grpc  # grpc is slow to import.
 
             await stack.enter_async_context(serve_grpc(self, host, port, shared))
 

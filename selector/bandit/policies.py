@@ -3,8 +3,8 @@
 import numpy as np
 
 from selector.bandit.arrays import Floats
-from selector.bandit.estimate import Estimate
-from selector.bandit.posterior import normal_scores
+from selector.bandit.inference.estimate import Estimate
+from selector.bandit.inference.posterior import normal_scores
 
 EXPLORATION_PER_ARM = 500
 

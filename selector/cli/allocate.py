@@ -13,8 +13,8 @@ from selector.cli.tables import Between, file_type, print_notes, print_table, wi
 from selector.offline.printable import printable
 
 if TYPE_CHECKING:
-    from selector.offline.allocate import Allocation, Channel
-    from selector.offline.tables import Reading
+    from selector.offline.budget.allocate import Allocation, Channel
+    from selector.offline.tables.reader import Reading
 
 _POSITIVE = Between(1e-12, 1e15)
 _FRACTION = Between(0, 1)
@@ -79,9 +79,9 @@ def allocate(
     FILE is a CSV file or a workbook with the columns channel, spend and conversions, and perhaps
     value, budget (daily), impressions, and date or days.
     """
-    from selector.offline import allocate as allocator
-    from selector.offline.channels import read_channels
-    from selector.offline.guardrails import Guardrails
+    from selector.offline.budget import allocate as allocator
+    from selector.offline.budget.channels import read_channels
+    from selector.offline.budget.constraints import Guardrails
 
     if as_json and as_csv:
         raise click.UsageError("choose one of --json and --csv")

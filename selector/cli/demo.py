@@ -12,7 +12,7 @@ from selector.errors import Unavailable
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from selector.demo.ad_server import Report
+    from selector.local.demo.ad_server import Report
     from selector.local.stack import Broker, Stack
 
 
@@ -32,7 +32,7 @@ def demo(seconds: int, port: int, broker: "Broker", stay: bool, as_json: bool) -
     """Watch adpick find the best of four click models in simulated ad traffic."""
     from rich.console import Console
 
-    from selector.demo.view import arms_table, conclusion
+    from selector.local.demo.view import arms_table, conclusion
     from selector.local.stack import Layout, interrupt_on_signals, local_stack
 
     console = Console(stderr=as_json, markup=False, highlight=False)
@@ -54,9 +54,9 @@ def _run(stack: "Stack", seconds: int, console: "Console") -> "Report":
     import httpx
     import numpy as np
 
-    from selector.demo.ad_server import AdServer
-    from selector.demo.traffic import final_report, run_traffic
-    from selector.demo.view import show_progress
+    from selector.local.demo.ad_server import AdServer
+    from selector.local.demo.traffic import final_report, run_traffic
+    from selector.local.demo.view import show_progress
 
     with httpx.Client(base_url=stack.settings.url, timeout=30, trust_env=False) as http:
         server = AdServer(http, np.random.default_rng())

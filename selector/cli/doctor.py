@@ -10,7 +10,7 @@ from rich.text import Text
 
 from selector.cli.options import INPUTS, KAFKA, REDIS, with_settings
 from selector.cli.output import json_option, print_json
-from selector.doctor.findings import Finding
+from selector.ops.doctor.findings import Finding
 from selector.settings import Settings
 
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
@@ -30,7 +30,7 @@ def doctor(settings: Settings, sample: int | None, as_json: bool) -> None:
 
     It writes nothing. The exit code is 1 if a check fails; warnings do not change it.
     """
-    from selector.doctor.examination import examine
+    from selector.ops.doctor.examination import examine
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # The findings say it once.
     examination = asyncio.run(examine(settings, sample))

@@ -13,9 +13,9 @@ from selector.cli.tables import Between, file_type, percent, print_notes, print_
 from selector.settings import Settings
 
 if TYPE_CHECKING:
-    from selector.offline.estimators import Estimate
-    from selector.offline.evaluate import Evaluation
-    from selector.offline.tables import Reading
+    from selector.offline.evaluate.estimators import Estimate
+    from selector.offline.evaluate.policies import Evaluation
+    from selector.offline.tables.reader import Reading
 
 
 def _parse_shares(
@@ -74,12 +74,12 @@ def evaluate(
 
     LOG is a CSV file or a workbook with one row for each impression.
     """
-    from selector.offline import evaluate as evaluator
+    from selector.offline.evaluate import policies as evaluator
 
     if log and not topics:
         logged = evaluator.read_log(log, evaluator.Headings(**columns), experiment, reading)
     elif topics and experiment and not log and not any(columns.values()):
-        from selector.offline.topic_log import read_topic_log
+        from selector.ops.topic_log import read_topic_log
 
         logged = asyncio.run(read_topic_log(settings, experiment))
     else:

@@ -12,7 +12,7 @@ from selector.cli.output import json_option, print_json
 from selector.settings import Settings
 
 if TYPE_CHECKING:
-    from streams.rebuild import Rebuilt
+    from streams.recovery.rebuild import Rebuilt
     from streams.wiring import Wiring
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ def rebuild(settings: Settings, everything: bool, force: bool, as_json: bool) ->
     from rich.console import Console
     from rich.progress import Progress
 
-    from streams.rebuild import rebuild
+    from streams.recovery.rebuild import rebuild
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
@@ -50,7 +50,7 @@ def rebuild(settings: Settings, everything: bool, force: bool, as_json: bool) ->
 @with_settings(*KAFKA, *INPUTS)
 def redrive(settings: Settings, dry_run: bool, as_json: bool) -> None:
     """Count the dead letters whose cause is fixed. Running it again counts nothing twice."""
-    from streams.redrive import Redrive
+    from streams.recovery.redrive import Redrive
 
     result = _run(settings, lambda wiring: Redrive(wiring, dry_run).run())
     if as_json:

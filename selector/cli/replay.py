@@ -13,8 +13,8 @@ from selector.errors import Unavailable
 from selector.settings import Settings
 
 if TYPE_CHECKING:
-    from selector.offline.replay import Replayed
-    from selector.offline.tables import Reading
+    from selector.offline.tables.reader import Reading
+    from selector.ops.replay import Replayed
 
 _RESUME = "Run the same command again soon: it sends what is missing, and nothing counts twice."
 
@@ -43,7 +43,7 @@ def replay(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from selector.offline import replay as replayer
+    from selector.ops import replay as replayer
 
     log = replayer.read_click_log(file, arm_column, click_column, reading)
     console = Console(stderr=True)

@@ -9,8 +9,8 @@ from selector.cli.output import change, json_option, print_json
 from selector.cli.tables import file_type, percent, print_table, with_reading
 
 if TYPE_CHECKING:
-    from selector.offline.compare import Comparison
-    from selector.offline.tables import Reading
+    from selector.offline.compare.totals import Comparison
+    from selector.offline.tables.reader import Reading
 
 _SHOWN_PAIRS = 15
 
@@ -29,11 +29,11 @@ def report(file: Path, as_json: bool, plot: Path | None, reading: "Reading") -> 
 
     FILE is a CSV file or a workbook with the columns arm, impressions and clicks.
     """
-    from selector.offline.compare import compare, read_totals
+    from selector.offline.compare.totals import compare, read_totals
 
     comparison = compare(read_totals(file, reading))
     if plot:
-        from selector.offline.posterior_plot import plot_posteriors
+        from selector.offline.compare.plot import plot_posteriors
 
         plot_posteriors(comparison, plot)
     if as_json:

@@ -12,9 +12,9 @@ from selector.cli.output import json_option, print_json
 from selector.cli.tables import Between, file_type, print_table, with_reading
 
 if TYPE_CHECKING:
-    from selector.offline.simulation.runs import Result, Summary
-    from selector.offline.simulation.scenario import Scenario
-    from selector.offline.tables import Reading
+    from selector.offline.simulate.runs import Result, Summary
+    from selector.offline.simulate.scenario import Scenario
+    from selector.offline.tables.reader import Reading
 
 SCENARIO_NAMES = (
     *("click-models", "close", "cycle", "cycle-from-peak", "halving", "slow-clicks", "late-arm"),
@@ -161,7 +161,7 @@ def simulate(
     else:
         print_table(_row(result.summary, stop) for result in results)
     if plot:
-        from selector.offline.simulation.plot import draw
+        from selector.offline.simulate.plot import draw
 
         draw(results, plot)
 
@@ -174,8 +174,8 @@ def _scenario(
     reading: "Reading",
     **changes: Any,
 ) -> "Scenario":
-    from selector.offline.simulation import choices
-    from selector.offline.simulation.scenario import SCENARIOS, Scenario
+    from selector.offline.simulate import choices
+    from selector.offline.simulate.scenario import SCENARIOS, Scenario
 
     if ctr and arms_from:
         raise click.UsageError("give --ctr or --arms-from, not both")
@@ -190,8 +190,8 @@ def _scenario(
 
 
 def _play(scenario: "Scenario", asked: Sequence[str], runs: int, seed: int) -> list["Result"]:
-    from selector.offline.simulation.choices import policies_for
-    from selector.offline.simulation.runs import simulate
+    from selector.offline.simulate.choices import policies_for
+    from selector.offline.simulate.runs import simulate
 
     total = scenario.impressions * runs * len(scenario.tests)
     play = partial(simulate, scenario, runs=runs, seed=seed)
@@ -201,8 +201,8 @@ def _play(scenario: "Scenario", asked: Sequence[str], runs: int, seed: int) -> l
 def _play_with_context(
     asked: Sequence[str], runs: int, seed: int, scenario: str, settings: Sequence[str], **flags: Any
 ) -> list["Result"]:
-    from selector.offline.contextual.players import PLAYERS
-    from selector.offline.contextual.runs import Study
+    from selector.offline.simulate.contextual.players import PLAYERS
+    from selector.offline.simulate.contextual.runs import Study
 
     # With context nothing stops, and no table is read.
     given = {name: flags[name] for name in flags.keys() - {"stop", "reading"}}

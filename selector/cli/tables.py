@@ -40,7 +40,7 @@ def with_reading(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
-        from selector.offline.tables import Reading
+        from selector.offline.tables.reader import Reading
 
         said = {name: values.pop(name) for name in (*_READING, "dates") if name in values}
         command(reading=Reading(**said, tell=functools.partial(click.echo, err=True)), **values)

@@ -11,8 +11,8 @@ import orjson
 
 from selector.cli.options import INPUTS, KAFKA, with_settings
 from selector.cli.output import json_option, print_json
+from selector.kafka.topics import Topics
 from selector.settings import Settings
-from streams.topics import Topics
 
 
 @click.command()
@@ -49,7 +49,7 @@ def topics(settings: Settings, as_json: bool) -> None:
 @with_settings(*KAFKA)
 def tail(settings: Settings, topic: str, last: int, follow: bool, as_json: bool) -> None:
     """Follow a monitoring topic."""
-    from streams.cluster import read_topics
+    from selector.kafka.admin import read_topics
 
     name = getattr(Topics.of(settings), topic.replace("-", "_"))
 

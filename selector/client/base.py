@@ -9,12 +9,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from selector.bandit.ranking import Candidate
 from selector.client.connection import Connection
 from selector.client.outbox import Outbox
 from selector.client.policies import Policies
 from selector.errors import AdpickError
-from selector.events import (
+from selector.events.schema import (
     BadEvent,
     Click,
     Event,
@@ -24,6 +23,7 @@ from selector.events import (
     decode_impression,
 )
 from selector.policy.messages import Ad, Decision, SelectRequest, checked
+from selector.policy.ranking import Candidate
 
 Id = str | int
 Candidates = Sequence[Candidate | Mapping[str, Any]]

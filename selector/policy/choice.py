@@ -6,15 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from selector.bandit import features
 from selector.bandit.arrays import Seeds
-from selector.bandit.ranking import Ranked, rank
+from selector.bandit.contextual import features
 from selector.errors import Conflict
-from selector.policy.echo import check_echo
-from selector.policy.entropy import GENERATOR, new_decision_id
-from selector.policy.lottery import CACHE, Lottery
+from selector.policy.context_limits import check_echo
+from selector.policy.ids import GENERATOR, new_decision_id
 from selector.policy.messages import Ad, Decision, SelectRequest
-from selector.policy.odds import Odds
+from selector.policy.propensities import Odds
+from selector.policy.ranking import Ranked, rank
+from selector.policy.sampler import CACHE, Lottery
 from selector.policy.schema import PolicyDocument
 from selector.policy.units import arm_keys, held_out, sticky_position
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from selector.bandit.arrays import Flags, Floats
 from selector.bandit.belief import Belief
-from selector.experiment import Arm, Experiment
-from selector.policy.odds import Odds
+from selector.experiments.experiment import Arm, Experiment
+from selector.policy.propensities import Odds
 from selector.policy.schema import Matrix, PolicyArm, PolicyDocument
 
 __all__ = ["PolicyDocument", "build_document", "traffic_shares"]

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, ValidationError, convert
 
-from selector.bandit.ranking import Candidate
 from selector.errors import AdpickError
 from selector.limits import MAX_ARMS, MAX_CANDIDATES, MAX_ID_LENGTH, MAX_NAME_LENGTH, MAX_SLOTS
+from selector.policy.ranking import Candidate
 
 _Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)] | int
 

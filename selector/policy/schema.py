@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from selector.bandit.arrays import Floats
-from selector.bandit.features import Feature
+from selector.bandit.contextual.features import Feature
 from selector.limits import MAX_BATCH
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from selector.bandit.belief import Belief
-from selector.experiment import Experiment
+from selector.experiments.experiment import Experiment
 from selector.store.connection import NEXT_STAMP
 
 _PAGE = 200

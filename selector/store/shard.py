@@ -14,9 +14,9 @@ import msgspec
 from msgspec import Struct
 
 from selector.errors import AdpickError
-from selector.experiment import Experiment
+from selector.experiments.experiment import Experiment
 from selector.settings import Settings
-from selector.store.cells import Cells, encode
+from selector.store.aggregates import Cells, encode
 from selector.store.connection import FORMAT, NEXT_STAMP, ShardKeys, Wiped, reaching
 
 OUTCOMES = ("counted", "duplicate", "late", "orphan", "waiting", "rejected", "ignored")

@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from selector.bandit.belief import Belief
-from selector.bandit.tally import Tally
-from selector.experiment import Experiment
+from selector.bandit.counts.tally import Tally
+from selector.experiments.experiment import Experiment
 from selector.settings import Settings
-from selector.store.cells import Cells, Counted
+from selector.store.aggregates import Cells, Counted
 from selector.store.connection import TIMEOUT_S, Wiped, connect, reaching
 from selector.store.feed import Feed, FeedStore
 from selector.store.shard import Head, ShardStore

@@ -4,7 +4,7 @@ from click.testing import CliRunner
 
 from selector.cli.main import main
 from selector.local.adpick import Server
-from tests.api.calls import metric, refusal, report, select
+from tests.support.calls import metric, refusal, report, select
 from tests.support.waiting import wait_for
 
 TOKENS = {"ADPICK_ADMIN_TOKEN": "old-admin, new-admin", "ADPICK_CLIENT_TOKEN": "old-key,new-key"}

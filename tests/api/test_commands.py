@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from selector.cli.main import main
 from selector.local.adpick import ADPICK
 from selector.local.ports import free_port
-from tests.api.calls import counts, feed, report, served
+from tests.support.calls import counts, feed, report, served
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "experiments.toml"
 

@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.api.calls import act, counts, feed, metric, refusal, report, select, served
+from tests.support.calls import act, counts, feed, metric, refusal, report, select, served
 from tests.support.waiting import wait_for
 
 

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from selector.api.bodies import decode
+from selector.api.http.bodies import decode
 from selector.errors import AdpickError
 from selector.limits import MAX_ARMS, MAX_BATCH, MAX_BODY_BYTES, MAX_NESTING
-from tests.api.calls import refusal, select
+from tests.support.calls import refusal, select
 
 JSON = {"content-type": "application/json"}
 ROUTES = [

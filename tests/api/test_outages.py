@@ -6,12 +6,12 @@ import httpx
 import numpy as np
 import pytest
 
-from selector.api.snapshot import Snapshot
-from selector.api.snapshot_file import SnapshotFile
+from selector.api.snapshot.file import SnapshotFile
+from selector.api.snapshot.memory import Snapshot
 from selector.bandit.belief import Belief
 from selector.local.adpick import Server
 from selector.store.store import Store
-from tests.api.calls import act, metric, refusal, select, served
+from tests.support.calls import act, metric, refusal, select, served
 from tests.support.services import fresh_settings
 from tests.support.waiting import wait_for
 

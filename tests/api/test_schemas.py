@@ -7,7 +7,7 @@ import jsonschema_rs
 import pytest
 
 from selector.local.adpick import Server
-from tests.api.calls import feed, report, select
+from tests.support.calls import feed, report, select
 
 CONFIG = Path(__file__).with_name("schemathesis.toml")
 

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from tests.api.calls import act, counts, feed, metric, refusal, select, served
+from tests.support.calls import act, counts, feed, metric, refusal, select, served
 from tests.support.waiting import wait_for
 
 

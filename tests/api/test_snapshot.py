@@ -3,10 +3,10 @@ import asyncio
 import numpy as np
 from msgspec.structs import replace
 
-from selector import changes
-from selector.api.snapshot import Snapshot
+from selector.api.snapshot.memory import Snapshot
 from selector.bandit.belief import Belief
-from selector.experiment import Spec
+from selector.experiments import changes
+from selector.experiments.experiment import Spec
 from selector.policy.messages import SelectRequest
 
 ARMS = 200

@@ -16,10 +16,10 @@ from tests.support.waiting import wait_for
 
 # Every gap between two side effects of counting, in the order that they happen.
 GAPS = [
-    "streams.publisher:send_all during 4",  # Some shards have a round's blocks, and some not.
+    "selector.kafka.publisher:send_all during 4",  # Only some shards have a round's blocks.
     "streams.group:Member.commit before 3",  # The blocks are out, the offsets not committed.
     "streams.group:Member.commit after 3",
-    "streams.publisher:Publisher.dead_letters before 5",
+    "selector.kafka.publisher:Publisher.dead_letters before 5",
     "selector.store.shard:ShardStore.commit before 12",  # The dead letters are out.
     "selector.store.shard:ShardStore.commit after 12",
     "selector.store.shard:ShardStore.merge after 3",

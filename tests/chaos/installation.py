@@ -12,10 +12,10 @@ import httpx
 import numpy as np
 import orjson
 
+from selector.kafka.admin import read_topics
+from selector.kafka.topics import Topics
 from selector.local.adpick import ADPICK, Server, Worker
 from selector.store.store import Store
-from streams.cluster import read_topics
-from streams.topics import Topics
 from tests.chaos.traffic import ARMS, SPECS, Traffic
 from tests.support.waiting import wait_for
 

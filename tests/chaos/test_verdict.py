@@ -5,7 +5,7 @@ import contextlib
 import signal
 import time
 
-from streams.judge import Judge
+from streams.evaluate.evaluator import Judge
 from streams.wiring import Wiring
 from tests.chaos.installation import PATIENCE_S
 from tests.support.topics import publish
@@ -36,7 +36,9 @@ def verdicts(run):
 def test_the_stopped_alert_survives_crashes_and_repeats_only_with_its_id(install):
     run = decided_but_unjudged(install)
     for sent, when in enumerate(["before", "after"]):
-        worker = run.add_worker(crash=f'streams.publisher:send_all {when} 1 "kind":"stopped"')
+        worker = run.add_worker(
+            crash=f'selector.kafka.publisher:send_all {when} 1 "kind":"stopped"'
+        )
         assert wait_for(lambda: worker.exit_code, PATIENCE_S) == -signal.SIGKILL  # noqa: B023
         assert len(run.alerts("stopped")) == sent
     run.add_worker()

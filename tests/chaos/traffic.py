@@ -10,9 +10,9 @@ import orjson
 from confluent_kafka import Producer
 from xxhash import xxh3_64_intdigest
 
-from selector.bandit import features
-from selector.bandit.bootstrap import weights
-from streams.topics import Topics
+from selector.bandit.contextual import features
+from selector.bandit.counts.bootstrap import weights
+from selector.kafka.topics import Topics
 
 WINDOW_S = 0.5
 ARMS = ["a", "b", "c"]

@@ -13,7 +13,7 @@ from grpc_tools import protoc
 from selector import limits
 from selector.api.proto import adpick_v1_pb2 as pb
 from selector.errors import Unavailable
-from selector.events import decode_impression
+from selector.events.schema import decode_impression
 from selector.local.adpick import Server
 from selector.local.ports import free_port
 from tests.client.live import CLIENT_TOKEN

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from selector.bandit.belief import Belief
-from selector.experiment import Arm, Experiment, Options
+from selector.experiments.experiment import Arm, Experiment, Options
 from selector.policy.choice import Policy
 from selector.policy.document import build_document
 from selector.policy.messages import checked

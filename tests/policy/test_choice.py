@@ -10,11 +10,11 @@ from pytest import approx
 from scipy.stats import chi2_contingency
 
 from selector import limits
-from selector.bandit.features import Feature
+from selector.bandit.contextual.features import Feature
 from selector.errors import AdpickError, Conflict, TooLarge
-from selector.events import decode_impression
-from selector.experiment import Verdict
-from selector.policy import lottery
+from selector.events.schema import decode_impression
+from selector.experiments.experiment import Verdict
+from selector.policy import sampler as lottery
 from selector.policy.choice import Policy
 from selector.policy.document import build_document, traffic_shares
 from tests.policy.making import WINS, belief, chances, document, experiment, request

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from selector.bandit.features import Feature
-from selector.experiment import Verdict
+from selector.bandit.contextual.features import Feature
+from selector.experiments.experiment import Verdict
 from selector.policy.choice import Policy
 from selector.policy.schema import PolicyDocument
 from tests.policy import reference

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 from scipy.stats import chi2_contingency, chisquare
 
-from selector.experiment import Verdict
+from selector.experiments.experiment import Verdict
 from selector.policy.choice import Policy
 from selector.policy.messages import SelectRequest
 from selector.policy.units import held_out

@@ -22,12 +22,12 @@ import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 from redis import Redis
 
+from selector.kafka.clients import Message
+from selector.kafka.publisher import Publisher
+from selector.kafka.topics import Topics
 from selector.local.adpick import Server
 from selector.local.ports import free_port
-from streams.kafka import Message
-from streams.publisher import Publisher
-from streams.topics import Topics
-from tests.api.calls import counts, report, served
+from tests.support.calls import counts, report, served
 from tests.support.commands import adpick
 from tests.support.services import fresh_settings
 from tests.support.stack import running_stack

@@ -30,3 +30,20 @@ def adpick(settings, *args, fails=False):
 
 def adpick_json(settings, *args):
     return json.loads(adpick(settings, *args, "--json"))
+
+
+class Command:
+    """Runs `adpick` in this process."""
+
+    def __call__(self, *arguments):
+        return CliRunner().invoke(main, [*map(str, arguments)], catch_exceptions=False)
+
+    def json(self, *arguments):
+        result = self(*arguments, "--json")
+        assert result.exit_code == 0, result.output
+        return json.loads(result.stdout)
+
+    def refusal(self, *arguments):
+        result = self(*arguments)
+        assert result.exit_code != 0 and not result.stdout
+        return result.stderr

@@ -5,16 +5,16 @@ from collections import defaultdict
 import orjson
 from msgspec.structs import replace
 
-from selector.changes import apply_spec
-from selector.experiment import Spec
-from selector.store.cells import Cells, encode
+from selector.events.mapping import read_click, read_impression
+from selector.experiments.changes import apply_spec
+from selector.experiments.experiment import Spec
+from selector.store.aggregates import Cells, encode
 from selector.store.shard import Head
 from streams import blocks
+from streams.aggregate.join import Join
+from streams.aggregate.watermark import Cursor
 from streams.blocks import Block, Source
-from streams.cursor import Cursor
-from streams.join import Join
-from streams.mapping import read_click, read_impression
-from streams.packer import Packer, Record, Targets
+from streams.intake.encoder import Packer, Record, Targets
 
 NOW = 1_800_000_000
 WINDOW_S, GRACE_S = 100, 10

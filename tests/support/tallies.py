@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from selector.bandit.tally import Tally
-from selector.experiment import Arm, Experiment, Options
+from selector.bandit.counts.tally import Tally
+from selector.experiments.experiment import Arm, Experiment, Options
 
 START = 1_800_000_000
 

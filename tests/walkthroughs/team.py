@@ -4,8 +4,8 @@ import itertools
 import json
 from collections import Counter
 
-from streams.topics import Topics
-from tests.api import calls
+from selector.kafka.topics import Topics
+from tests.support import calls
 from tests.support.commands import adpick
 from tests.support.topics import publish, read_topic
 from tests.support.waiting import wait_for

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from selector.errors import AdpickError
-from selector.events import Click
+from selector.events.mapping import Refused, readers
+from selector.events.schema import Click
 from selector.settings import Settings
-from streams.mapping import Refused, readers
 
 RECORD = {
     "req": {"id": "r1"},

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from selector.local.adpick import Server
-from tests.api.calls import act, served
+from tests.support.calls import act, served
 from tests.support.commands import adpick_json
 from tests.support.waiting import wait_for
 

@@ -10,9 +10,9 @@ import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 from redis import Redis
 
+from selector.kafka.topics import Topics
 from selector.local.adpick import Server, Worker
-from streams.topics import Topics
-from tests.api.calls import counts
+from tests.support.calls import counts
 from tests.support.commands import adpick, adpick_json
 from tests.support.services import fresh_settings
 from tests.support.topics import TIMEOUT_S, publish, read_topic

@@ -13,7 +13,7 @@ import pytest
 from selector.local.adpick import Server, Worker
 from selector.local.process import running
 from selector.local.redis import RedisServer
-from tests.api.calls import counts, metric, select, served
+from tests.support.calls import counts, metric, select, served
 from tests.support.services import fresh_settings
 from tests.support.waiting import wait_for
 

@@ -4,8 +4,8 @@ import pytest
 
 from selector.store.store import Progress
 from streams.alarms import MOST_OF_A_KIND, QUIET_S, Alarms
-from streams.vitals import STALLED_AFTER_S, Vitals
-from streams.watchdog import EVERY_S, Reading, troubles
+from streams.evaluate.watchdog import EVERY_S, Reading, troubles
+from streams.health import STALLED_AFTER_S, Vitals
 
 START = 1_800_000_000
 
@@ -61,7 +61,7 @@ def clock(monkeypatch):
     class Clock:
         now = START
 
-    for module in ("alarms", "vitals"):
+    for module in ("alarms", "health"):
         monkeypatch.setattr(f"streams.{module}.time", Clock)
     Clock.time = Clock.monotonic = lambda: Clock.now
     return Clock

@@ -10,7 +10,7 @@ import xxhash
 from litestar import Response, get
 from litestar.params import FromPath
 
-from selector.api.routes.wiring import AnyRequest
+from selector.api.http.routes.dependencies import AnyRequest
 from selector.errors import NotFound
 
 _TYPES = {

@@ -1,0 +1,156 @@
+"""Select over gRPC, on the event loop and from the snapshot that HTTP uses.
+
+grpcio's threaded server is faster, but a call holds one of its threads until its message arrives,
+so a few callers that send nothing would starve the rest.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from selector.api.grpc.messages import parse, read_request, write_decision
+from selector.api.http.select_app import failure
+from selector.api.proto import adpick_v1_pb2 as pb
+from selector.api.selection import check_batch
+from selector.api.service import Service
+from selector.errors import AdpickError, TooLarge
+from selector.limits import MAX_BATCH_REPLY_BYTES, MAX_BODY_BYTES
+
+SERVICE_NAME = pb.DESCRIPTOR.services_by_name["Selector"].full_name
+
+Context = grpc.aio.ServicerContext[bytes, bytes]
+
+_STATUSES = {
+    401: grpc.StatusCode.UNAUTHENTICATED,
+    403: grpc.StatusCode.PERMISSION_DENIED,
+    404: grpc.StatusCode.NOT_FOUND,
+    409: grpc.StatusCode.FAILED_PRECONDITION,
+    413: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    503: grpc.StatusCode.UNAVAILABLE,
+}
+_LONGEST_DETAILS = 500  # Percent-encoded, they must fit in a client's 8 KiB of trailers.
+_SLICE = 64  # Decisions of a batch that are made before other calls get their turn.
+_DRAIN_S = 5
+_READY_POLL_S = 0.05
+
+
+class _Selector:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._timer = service.meter.timers["grpc"]
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        methods = {
+            "Select": self._guarded(self._select),
+            "SelectBatch": self._guarded(self._select_batch),
+        }
+        return grpc.method_handlers_generic_handler(SERVICE_NAME, methods)
+
+    def _guarded(
+        self, answer: Callable[[bytes], Awaitable[bytes]]
+    ) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        """Requests arrive unparsed: the token is checked first, and bad bytes get our error."""
+        tokens = self._service.tokens
+
+        async def call(body: bytes, context: Context) -> bytes:
+            started = time.perf_counter()
+            try:
+                if tokens.guards("client"):  # Reading a call's metadata is slow.
+                    tokens.check("client", _authorization(context))
+                reply = await answer(body)
+            except Exception as error:
+                await self._refuse(failure(error), context)
+            self._timer.observe(time.perf_counter() - started)
+            return reply
+
+        return grpc.unary_unary_rpc_method_handler(call)
+
+    async def _select(self, body: bytes) -> bytes:
+        reply = pb.Decision()
+        self._decide(parse(pb.SelectRequest, body), reply)
+        return reply.SerializeToString()
+
+    async def _select_batch(self, body: bytes) -> bytes:
+        """When the deadline passes or the caller leaves, gRPC cancels it at its next pause."""
+        requests = parse(pb.SelectBatchRequest, body).requests
+        check_batch(requests)
+        reply = bytearray()
+        for first in range(0, len(requests), _SLICE):
+            if first:
+                await asyncio.sleep(0)
+            # Protobuf reads messages that follow each other as one, with their lists joined.
+            reply += self._select_each(requests[first : first + _SLICE]).SerializeToString()
+            if len(reply) > MAX_BATCH_REPLY_BYTES:
+                raise TooLarge(f"the reply would pass {MAX_BATCH_REPLY_BYTES:,} bytes: send fewer")
+        return bytes(reply)
+
+    def _select_each(self, requests: list[pb.SelectRequest]) -> pb.SelectBatchResponse:
+        reply = pb.SelectBatchResponse()
+        for request in requests:
+            outcome = reply.decisions.add()
+            try:
+                self._decide(request, outcome.decision)
+            except AdpickError as error:
+                problem = self._service.meter.refusal(error).error
+                outcome.error.code, outcome.error.message = problem.code, problem.message
+        return reply
+
+    def _decide(self, request: pb.SelectRequest, reply: pb.Decision) -> None:
+        write_decision(self._service.selection.select(read_request(request)), request, reply)
+
+    async def _refuse(self, error: AdpickError, context: Context) -> None:
+        problem = self._service.meter.refusal(error).error
+        await context.abort(
+            _STATUSES.get(error.status, grpc.StatusCode.INVALID_ARGUMENT),
+            problem.message[:_LONGEST_DETAILS],
+            (("adpick-error-code", problem.code),),
+        )
+
+
+@contextlib.asynccontextmanager
+async def serve_grpc(service: Service, host: str, port: int, shared: bool) -> AsyncIterator[None]:
+    """`shared` lets several processes listen on the port; the kernel deals connections to them."""
+    options = [("grpc.so_reuseport", shared), ("grpc.max_receive_message_length", MAX_BODY_BYTES)]
+    server = grpc.aio.server(handlers=[_Selector(service).handler()], options=options)
+    probe = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(probe, server)
+    names = [SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    reflection.enable_server_reflection(names, server)
+    _listen(server, f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+    readiness = asyncio.create_task(_report_readiness(service, probe))
+    await server.start()
+    try:
+        yield
+    finally:
+        readiness.cancel()
+        await probe.enter_graceful_shutdown()
+        await server.stop(_DRAIN_S)
+
+
+def _listen(server: grpc.aio.Server, address: str) -> None:
+    try:
+        server.add_insecure_port(address)
+    except RuntimeError:
+        raise AdpickError(f"cannot listen for gRPC on {address}: is the port taken?") from None
+
+
+async def _report_readiness(service: Service, probe: "health.aio.HealthServicer") -> None:
+    """As /readyz: serving from the first snapshot on."""
+    for name in ("", SERVICE_NAME):
+        await probe.set(name, health_pb2.HealthCheckResponse.NOT_SERVING)
+    while not service.snapshot.ready:  # noqa: ASYNC110
+        await asyncio.sleep(_READY_POLL_S)
+    for name in ("", SERVICE_NAME):
+        await probe.set(name, health_pb2.HealthCheckResponse.SERVING)
+
+
+def _authorization(context: Context) -> bytes | None:
+    for key, value in context.invocation_metadata() or ():
+        if key == "authorization":
+            return str(value).encode()
+    return None

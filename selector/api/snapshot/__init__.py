@@ -1,0 +1,1 @@
+"""What a server knows, and how it is kept current."""

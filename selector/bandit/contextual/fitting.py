@@ -1,0 +1,108 @@
+"""Fitting the ensemble: each member is a regression on one bootstrap replicate.
+
+A member shrinks towards its own fixed draw from the prior, and not towards the prior's mean, so
+that members disagree where there are no data (randomized priors).
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from selector.bandit.arrays import Flags, Floats, Ints
+from selector.bandit.contextual.features import STEPS, Feature
+from selector.bandit.contextual.pooling import Sums
+from selector.bandit.contextual.random_effects import Departures, draw_spreads, learn_departures
+from selector.bandit.counts.moments import unfold
+from selector.bandit.counts.tally import Tally
+from selector.bandit.rules import Rules
+
+_PRIOR_NOISE = 0.5
+"""Whole draws explore more than pays: each arm has D of them, and the largest sum is served."""
+
+_LOOSE_SPREAD = 0.8
+_WIDEST_LEVEL = 10
+
+
+def fit(tally: Tally, features: Sequence[Feature], rules: Rules) -> Floats:
+    """[members, K, D]: one member for each replicate, in the units of the encoded context."""
+    assert tally.xx is not None and tally.xy is not None
+    xx, xy = unfold(tally.xx.swapaxes(0, 1)), tally.xy.swapaxes(0, 1)[..., None]
+    owners = np.repeat(np.arange(len(features)), [feature.width for feature in features])
+    basis = _basis(xx[0].sum(axis=0), np.array([not f.categories for f in features])[owners])
+    mean, unit, ctr = _scale(tally, xx[..., 0, 0], xy[..., 0, 0], rules)
+    sums = Sums(basis @ xx @ basis.T, basis @ (xy - mean * xx[..., :1]) / unit).times(ctr)
+    sums = sums.times(_quietness(sums.bounded(), owners, ctr)).bounded()
+
+    level_sd = min(rules.prior.clicks**-0.5, _WIDEST_LEVEL)
+    departures = learn_departures(sums[:1], owners, level_sd, mean / unit)
+    rng = np.random.default_rng(0)  # A member keeps its draws from one fit to the next.
+    spreads = draw_spreads(sums[:1], departures, len(xx) - 1, rng)
+    # Doubled, weights of 0 and 1 have the mean and the variance of the data's own.
+    weights = _members(sums[1:].times(2), departures, spreads, rng)
+    _share_slopes(weights[..., 1:], spreads[:, owners] == 0, xx[0, :, 0, 0])
+
+    centre = weights.mean(axis=0)
+    models: Floats = (centre + (weights - centre) * rules.exploration) @ basis * unit
+    models[..., 0] += mean
+    return models
+
+
+def _basis(total: Floats, numeric: Flags) -> Floats:
+    """Maps an encoded context to one centred on the traffic, with numbers scaled by their spread.
+
+    An intercept is then an arm's average reward, and a range declared too wide does no harm.
+    """
+    count = max(total[0, 0], 1)
+    means = total[0, 1:] / count
+    variances = np.maximum((np.diag(total)[1:] + STEPS**2) / count - means**2, 1)
+    basis = np.eye(len(total))
+    basis[1:, 0] = -means
+    basis[1:] /= np.where(numeric, 1.5 * np.sqrt(variances), 1)[:, None]
+    return basis
+
+
+def _scale(tally: Tally, counts: Floats, sums: Floats, rules: Rules) -> tuple[float, float, float]:
+    """The prior's mean and standard deviation, which is that of one click's data, and the CTR."""
+    ctr = (tally.clicks.sum() + 1) / (tally.impressions.sum() + 1)
+    count = max(counts[0].sum(), 1)
+    mean = sums[0].sum() / count
+    variance = _sum_of_squares(sums - mean * counts) / count
+    if variance <= (1e-9 * mean) ** 2:  # All rewards so far are equal, as before the first click.
+        variance = ctr
+    return rules.prior.rate or mean, np.sqrt(variance * ctr), ctr
+
+
+def _quietness(sums: Sums, owners: Ints, ctr: float) -> float:
+    """The rewards' variance over what a loose fit leaves of it. For clicks that is about one."""
+    adding = Departures(owners, np.eye(1 + len(owners))[0])
+    loose = adding.pooled(sums[:1], np.full((1, owners[-1] + 1), _LOOSE_SPREAD)).weights()
+    residuals = (sums.score - sums.gram @ loose)[..., 0, 0]
+    # An unexplained impression for each arm, since a fit to few data explains them too well.
+    doubt = ctr * residuals.shape[1]
+    total = sums.gram[0, :, 0, 0].sum() + doubt
+    return float(total / (_sum_of_squares(residuals) + doubt)) if sums.score.any() else 1.0
+
+
+def _sum_of_squares(totals: Floats) -> float:
+    """Of the terms behind [1 + R, K] totals. None is stored, but the replicates' scatter is one."""
+    return float(((2 * totals[1:] - totals[0]) ** 2).mean(axis=0).sum())
+
+
+def _members(
+    replicates: Sums, departures: Departures, spreads: Floats, rng: np.random.Generator
+) -> Floats:
+    members, arms, size, _ = replicates.score.shape
+    # Arms come first, so that adding one leaves the others' draws as they were.
+    normals = rng.standard_normal((arms, members, size, 1)).swapaxes(0, 1)
+    draws = departures.roots(spreads)[:, None] @ normals * _PRIOR_NOISE
+    remainder = Sums(replicates.gram, replicates.score - replicates.gram @ draws)
+    return (draws + departures.pooled(remainder, spreads).weights())[..., 0]
+
+
+def _share_slopes(slopes: Floats, shared: Flags, counts: Floats) -> None:
+    """Where a member holds that a column cannot change the best arm, gives all arms one slope.
+
+    Otherwise slopes that multiply would reverse the ranking wherever their line falls below zero.
+    """
+    average = np.average(slopes, axis=1, weights=counts + 1, keepdims=True)
+    np.copyto(slopes, average, where=shared[:, None])

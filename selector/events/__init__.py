@@ -1,0 +1,1 @@
+"""Impressions and clicks: their schema, and reading them from other formats."""

@@ -1,0 +1,55 @@
+"""What is wrong with a definition that has the right types. Each check yields all its faults."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from selector.experiments.experiment import Arm, Options
+from selector.limits import MAX_NAME_LENGTH
+
+
+def definition_faults(name: str, options: Options, arms: Sequence[Arm]) -> list[str]:
+    return [*_name_faults(name), *_arm_faults(arms), *_option_faults(options, arms)]
+
+
+def _name_faults(name: str) -> Iterator[str]:
+    if not 1 <= len(name) <= MAX_NAME_LENGTH:
+        yield f"an experiment's name has 1 to {MAX_NAME_LENGTH} characters"
+    elif name != name.strip() or _has_control_characters(name):
+        yield f"the name {name!r} has control characters, or spaces at an end"
+    elif "/" in name or name in (".", ".."):
+        yield f"the name {name!r} cannot be part of a URL: it is a dot or two, or holds a slash"
+
+
+def _arm_faults(arms: Sequence[Arm]) -> Iterator[str]:
+    for name, count in Counter(arm.name for arm in arms).items():
+        if count > 1:
+            yield f"arm {name!r} is listed more than once"
+    for arm in arms:
+        if len(arm.name) > MAX_NAME_LENGTH:  # An integer's digits.
+            yield f"an arm's name has at most {MAX_NAME_LENGTH} characters"
+        elif not arm.name.strip() or _has_control_characters(arm.name):
+            yield f"the name of arm {arm.name!r} is blank or has control characters"
+    if sum(arm.max_share for arm in arms) < 1 - 1e-9:
+        yield "the arms' max_share add up to less than 1, so some traffic would have no arm"
+
+
+def _option_faults(options: Options, arms: Sequence[Arm]) -> Iterator[str]:
+    if options.control is None and options.holdout:
+        yield "holdout needs a control arm"
+    if options.control is None and options.mode == "observe":
+        yield 'mode "observe" needs a control arm'
+    if options.control is not None and options.control not in {arm.name for arm in arms}:
+        yield f"control {options.control!r} is not one of the arms"
+    if (options.floor or 0) * len(arms) > 1 + 1e-9:
+        yield f"{len(arms)} arms cannot each have a floor of {options.floor}"
+    if options.reward == "value" and options.policy == "beta":
+        yield 'policy "beta" counts clicks; with reward "value" use "bootstrap" or "gaussian"'
+    if options.reward == "click" and (options.prior.rate or 0) >= 1:
+        yield "prior.rate is a click rate, so it must be below 1"
+    if options.features and options.policy != "bootstrap":
+        yield 'features need policy "bootstrap"'
+
+
+def _has_control_characters(text: str) -> bool:
+    return any(unicodedata.category(character) in ("Cc", "Cs") for character in text)

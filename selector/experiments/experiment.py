@@ -1,0 +1,87 @@
+"""An experiment: what a user asks for (`Spec`) and what the control topic holds (`Experiment`)."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from selector.bandit.contextual.features import Feature
+from selector.bandit.rules import Rules, Seconds
+from selector.limits import MAX_ARMS, MAX_NAME_LENGTH
+
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
+StopReason = Literal["pbest", "no_difference", "manual"]
+
+
+class Options(Rules, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Every setting of an experiment but its arms."""
+
+    control: Name | int | None = None
+    holdout: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    sticky: bool = False
+    mode: Literal["serve", "observe"] = "serve"
+    on_verdict: Literal["promote", "alert"] = "promote"
+    features: tuple[Feature, ...] = ()
+
+
+class ArmOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    payload: Any = None
+    max_share: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    ramp_s: Seconds = 0
+    coefficients: dict[str, float] | None = None
+
+
+class ArmSpec(ArmOptions, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    name: Name | int
+    keep_data: bool = False
+
+
+class Spec(Options, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    arms: Annotated[list[Name | int | ArmSpec], Meta(min_length=1, max_length=MAX_ARMS)]
+
+
+class Arm(ArmOptions, frozen=True, kw_only=True):
+    name: str
+    added_at: float  # Its ramp starts here.
+    retired: bool = False
+    disabled: bool = False
+
+    @property
+    def live(self) -> bool:
+        return not (self.retired or self.disabled)
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    winner: str
+    reason: StopReason
+    at: float
+    promoted: bool = True  # False while `on_verdict: alert` waits for an operator.
+    evidence: dict[str, Any] = {}
+
+
+class Exclusion(Struct, frozen=True, kw_only=True):
+    """Impressions from `start` up to `end`, in epoch seconds, and their clicks."""
+
+    start: int
+    end: int
+
+
+class Experiment(Struct, frozen=True, kw_only=True):
+    name: str
+    options: Options
+    arms: tuple[Arm, ...]  # Only ever appended to: an arm's counts are stored under its position.
+    created_at: float
+    number: int = 0  # Given by the control log, from 1.
+    revision: int = 0  # Likewise.
+    changed_at: float = 0  # When the control log took this revision.
+    paused_shares: dict[str, float] | None = None
+    pinned: str | None = None
+    verdict: Verdict | None = None
+    resumed_at: float | None = None  # A verdict was set aside: the next one needs newer data.
+    archived: bool = False
+    exclusions: tuple[Exclusion, ...] = ()
+    replays: dict[str, float] = {}  # When each replayed file's rows are stamped, by its digest.
+
+    @property
+    def cuts(self) -> list[int]:
+        """Times that no period may span, so that each is wholly excluded or not at all."""
+        return sorted({edge for span in self.exclusions for edge in (span.start, span.end)})

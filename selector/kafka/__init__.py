@@ -1,0 +1,1 @@
+"""Kafka as the server, the commands and the worker all use it."""

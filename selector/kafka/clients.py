@@ -1,0 +1,156 @@
+"""Kafka clients with the settings that exactly-once counting needs, and what to do on failure."""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import structlog
+import tenacity
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.conn import collect_hosts
+from aiokafka.errors import KafkaError
+
+from selector.errors import AdpickError, Unavailable
+from selector.kafka.topics import MAX_REPORT_BYTES
+from selector.settings import Settings
+
+REQUEST_TIMEOUT_S = 10
+KAFKA_FAULTS = (KafkaError, TimeoutError, OSError)
+_WORTH_A_BATCH = 200
+_BATCH_BYTES = 128 * 1024
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+
+class Message(NamedTuple):
+    topic: str
+    value: bytes
+    key: bytes | None = None
+    partition: int | None = None
+
+
+def client_options(settings: Settings) -> dict[str, Any]:
+    password = settings.kafka_password
+    try:
+        collect_hosts(settings.kafka)
+    except ValueError:
+        raise AdpickError(f"ADPICK_KAFKA is {settings.kafka!r}, not host:port,host:port") from None
+    if settings.kafka_security.startswith("SASL") and not (settings.kafka_username and password):
+        raise AdpickError("SASL needs ADPICK_KAFKA_USERNAME and ADPICK_KAFKA_PASSWORD")
+    return {
+        "bootstrap_servers": settings.kafka,
+        "client_id": settings.prefix,
+        "request_timeout_ms": REQUEST_TIMEOUT_S * 1000,
+        "security_protocol": settings.kafka_security,
+        "ssl_context": ssl_context(settings),
+        "sasl_mechanism": settings.kafka_sasl_mechanism,
+        "sasl_plain_username": settings.kafka_username,
+        "sasl_plain_password": password and password.get_secret_value(),
+    }
+
+
+def ssl_context(settings: Settings) -> ssl.SSLContext | None:
+    if not settings.kafka_security.endswith("SSL"):
+        return None
+    try:
+        context = ssl.create_default_context(cafile=settings.kafka_ca_file)
+        if settings.kafka_cert_file:
+            context.load_cert_chain(settings.kafka_cert_file, settings.kafka_key_file)
+    except OSError as error:
+        raise AdpickError(f"cannot load Kafka's CA, certificate or key file: {error}") from None
+    return context
+
+
+def new_consumer(settings: Settings, **options: Any) -> AIOKafkaConsumer:
+    """Reads committed records only, and never moves or commits an offset by itself."""
+    safe = {
+        "auto_offset_reset": "none",
+        "enable_auto_commit": False,
+        "isolation_level": "read_committed",
+    }
+    return AIOKafkaConsumer(**client_options(settings) | safe | options)
+
+
+def new_producer(settings: Settings) -> AIOKafkaProducer:
+    # Every reader drops repeats, so we do without idempotence, whose failures are permanent.
+    return AIOKafkaProducer(
+        **client_options(settings),
+        acks="all",
+        max_batch_size=_BATCH_BYTES,
+        max_request_size=MAX_REPORT_BYTES,
+    )
+
+
+@contextlib.asynccontextmanager
+async def started(client: T, timeout_s: float = 2 * REQUEST_TIMEOUT_S) -> AsyncIterator[T]:
+    """Like `async with client`, but it cleans up a failed start, and never hangs."""
+    any_client: Any = client
+    try:
+        async with asyncio.timeout(timeout_s):
+            await any_client.start()
+        yield client
+    finally:
+        await stop(client)
+
+
+async def stop(client: Any) -> None:
+    closing = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())
+    # A client that cannot reach its broker goes on closing in the background.
+    closing.add_done_callback(lambda task: task.cancelled() or task.exception())
+    await asyncio.wait([closing], timeout=2)
+
+
+async def send_all(producer: AIOKafkaProducer, messages: Iterable[Message]) -> None:
+    """Returns once the brokers have acknowledged every message."""
+    acks = [await producer.send(*message) for message in messages]
+    await asyncio.gather(*acks)
+
+
+async def send_events(producer: AIOKafkaProducer, topic: str, values: Sequence[bytes]) -> None:
+    """Like `send_all` for keyless records. Many of them go far quicker in batches built here."""
+    if len(values) < _WORTH_A_BATCH:
+        return await send_all(producer, [Message(topic, value) for value in values])
+    batches = [producer.create_batch()]
+    for value in values:
+        while batches[-1].append(timestamp=None, key=None, value=value) is None:
+            batches.append(producer.create_batch())
+    acks = [await producer.send_batch(batch, topic, partition=None) for batch in batches]
+    await asyncio.gather(*acks)
+
+
+def describe_fault(settings: Settings, error: BaseException) -> str:
+    return (
+        f"Kafka at {settings.kafka} is not available: {str(error) or 'it did not answer in time'}"
+    )
+
+
+@contextlib.asynccontextmanager
+async def within(settings: Settings, timeout_s: float | None) -> AsyncIterator[None]:
+    """Turns Kafka's failures and silence into the error that users see."""
+    try:
+        async with asyncio.timeout(timeout_s):
+            yield
+    except KAFKA_FAULTS as error:
+        raise Unavailable(describe_fault(settings, error)) from None
+
+
+async def persist(name: str, attempt: Callable[[], Awaitable[T]], *faults: type[Exception]) -> T:
+    """Tries until it works, through outages of Redis and any other `faults`."""
+
+    def report(state: tenacity.RetryCallState) -> None:
+        if state.outcome and state.attempt_number % 60 == 1:
+            log.warning("retrying", task=name, cause=repr(state.outcome.exception()))
+
+    retrying = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type((Unavailable, *faults)),
+        wait=tenacity.wait_exponential(0.05, max=1),
+        before_sleep=report,
+    )
+
+    async def awaited() -> T:
+        return await attempt()
+
+    return await retrying(awaited)

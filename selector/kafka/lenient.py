@@ -1,0 +1,81 @@
+"""Reads past a record whose header name is not UTF-8.
+
+Brokers accept such a record, and aiokafka then cannot read the batch that holds it. librdkafka can.
+"""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
+from aiokafka import ConsumerRecord, TopicPartition
+
+from selector.kafka.clients import REQUEST_TIMEOUT_S
+from selector.settings import Settings
+
+Fetched = dict[TopicPartition, list[ConsumerRecord]]
+
+_GATHER_S = 1
+
+
+async def read_leniently(
+    settings: Settings,
+    starts: Mapping[TopicPartition, int],
+    most: int,
+    seek: Callable[[TopicPartition, int], None],
+) -> Fetched:
+    """Stands in for a failed fetch, and then places the consumer after what it has read."""
+    fetched = await asyncio.to_thread(_read, settings, starts, most)
+    for partition, start in starts.items():
+        seek(partition, fetched[partition][-1].offset + 1 if partition in fetched else start)
+    return fetched
+
+
+def _read(settings: Settings, starts: Mapping[TopicPartition, int], most: int) -> Fetched:
+    import confluent_kafka
+
+    with contextlib.closing(confluent_kafka.Consumer(_options(settings))) as consumer:
+        consumer.assign(
+            [confluent_kafka.TopicPartition(p.topic, p.partition, at) for p, at in starts.items()]
+        )
+        # The first waits for the connection too, which to a far broker takes several round trips.
+        messages = consumer.consume(1, REQUEST_TIMEOUT_S) + consumer.consume(most - 1, _GATHER_S)
+    fetched = defaultdict(list)
+    for message in messages:
+        if not message.error():
+            partition = TopicPartition(message.topic(), message.partition())
+            fetched[partition].append(
+                ConsumerRecord(
+                    *partition,
+                    offset=message.offset(),
+                    timestamp=message.timestamp()[1],
+                    timestamp_type=0,
+                    key=message.key(),
+                    value=message.value(),
+                    checksum=None,
+                    serialized_key_size=-1,
+                    serialized_value_size=-1,
+                    headers=(),
+                )
+            )
+    return dict(fetched)
+
+
+def _options(settings: Settings) -> dict[str, str]:
+    password = settings.kafka_password
+    options = {
+        "bootstrap.servers": settings.kafka,
+        "group.id": f"{settings.prefix}.intake",  # It is required, but not joined.
+        "enable.auto.commit": "false",
+        "auto.offset.reset": "error",
+        "isolation.level": "read_committed",
+        "log_level": "2",
+        "security.protocol": settings.kafka_security,
+        "ssl.ca.location": settings.kafka_ca_file,
+        "ssl.certificate.location": settings.kafka_cert_file,
+        "ssl.key.location": settings.kafka_key_file,
+        "sasl.mechanism": settings.kafka_sasl_mechanism,
+        "sasl.username": settings.kafka_username,
+        "sasl.password": password and password.get_secret_value(),
+    }
+    return {name: str(value) for name, value in options.items() if value}

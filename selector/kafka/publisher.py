@@ -1,0 +1,93 @@
+"""A producer that connects when first needed, and again after a failure."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import Self
+
+import msgspec
+from aiokafka import AIOKafkaProducer
+
+from selector.errors import Unavailable
+from selector.kafka.admin import open_cluster
+from selector.kafka.clients import (
+    REQUEST_TIMEOUT_S,
+    Message,
+    new_producer,
+    send_all,
+    send_events,
+    stop,
+    within,
+)
+from selector.kafka.messages import Alert, DeadLetter
+from selector.kafka.topics import Topics
+from selector.settings import Settings
+
+
+class Publisher:
+    """Every method returns once Kafka has acknowledged everything, or raises `Unavailable`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._topics = Topics.of(settings)
+        self._producer: AIOKafkaProducer | None = None
+        self._connecting = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._disconnect(self._producer)
+
+    async def events(self, impressions: Sequence[bytes], clicks: Sequence[bytes]) -> None:
+        async with self._connected() as producer:
+            await asyncio.gather(
+                send_events(producer, self._topics.own_impressions, impressions),
+                send_events(producer, self._topics.own_clicks, clicks),
+            )
+
+    async def alerts(self, alerts: Iterable[Alert]) -> None:
+        topic = self._topics.alerts
+        await self.send(
+            [Message(topic, msgspec.json.encode(a), (a.experiment or "").encode()) for a in alerts]
+        )
+
+    async def dead_letters(self, letters: Iterable[DeadLetter]) -> None:
+        topic = self._topics.dead_letters
+        await self.send([Message(topic, msgspec.json.encode(letter)) for letter in letters])
+
+    async def send(self, messages: Sequence[Message]) -> None:
+        if messages:
+            async with self._connected() as producer:
+                await send_all(producer, messages)
+
+    @contextlib.asynccontextmanager
+    async def _connected(self) -> AsyncIterator[AIOKafkaProducer]:
+        producer = None
+        try:
+            async with within(self._settings, REQUEST_TIMEOUT_S):
+                producer = await self._connect()
+                yield producer
+        except Unavailable:
+            await self._disconnect(producer)
+            raise
+
+    async def _connect(self) -> AIOKafkaProducer:
+        async with self._connecting:
+            if self._producer is None:
+                # Sending to a missing topic would have the broker create it with its own defaults.
+                async with open_cluster(self._settings) as cluster:
+                    await cluster.create(self._topics.plan(self._settings.shards))
+                producer = new_producer(self._settings)
+                try:
+                    await producer.start()
+                except BaseException:
+                    await stop(producer)
+                    raise
+                self._producer = producer
+            return self._producer
+
+    async def _disconnect(self, producer: AIOKafkaProducer | None) -> None:
+        if producer is not None and producer is self._producer:
+            self._producer = None
+            await stop(producer)

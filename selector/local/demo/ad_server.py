@@ -1,0 +1,83 @@
+"""An ad server that uses adpick over HTTP, as a real one would."""
+
+from typing import Any
+
+import httpx
+import msgspec
+import numpy as np
+
+from selector.errors import Unavailable
+from selector.local.demo.market import TRUE_CTR, arrive
+
+Report = dict[str, Any]
+
+EXPERIMENT = "home"
+VISITOR_EXPERIMENT = "be-the-visitor"
+
+_CREATIVES = {
+    "shoes": {"headline": "Run further", "text": "Trail shoes that weigh less than your phone."},
+    "flights": {"headline": "Lisbon by Friday", "text": "Weekend fares, one bag included."},
+    "coffee": {"headline": "Roasted on Monday", "text": "At your door on Tuesday."},
+}
+
+SPECS = {
+    # Simulated visitors click at once, and a verdict waits for the window to close.
+    EXPERIMENT: {"arms": list(TRUE_CTR), "click_window_s": 2},
+    # This one gets no simulated traffic, so that a single click on the dashboard shows.
+    VISITOR_EXPERIMENT: {
+        "arms": [{"name": name, "payload": ad} for name, ad in _CREATIVES.items()],
+        "practical_difference": 0.5,
+        "prior": {"rate": 0.3},
+        "stop_threshold": None,
+        "click_window_s": 600,
+    },
+}
+
+
+class AdServer:
+    def __init__(self, http: httpx.Client, rng: np.random.Generator) -> None:
+        self._http = http
+        self._rng = rng
+        self.impressions = 0
+        self.clicks = 0
+
+    def create_experiments(self) -> None:
+        for name, spec in SPECS.items():
+            self._call("PUT", f"/v1/experiments/{name}", spec)
+
+    def serve(self, count: int) -> None:
+        """Shows an ad to each of `count` new visitors, and publishes what they do."""
+        visitors = arrive(count, self._rng)
+        requests = [{"experiment": EXPERIMENT, "candidates": c} for c in visitors.candidates()]
+        decisions = self._call("POST", "/v1/select/batch", {"requests": requests})["decisions"]
+        if failed := next((d["error"] for d in decisions if "error" in d), None):
+            raise Unavailable(f"select failed: {failed['message']}")
+        shown = [decision["ads"][0] for decision in decisions]
+        clicked = visitors.click([ad["id"] for ad in shown])
+        clicks = [
+            {"decision_id": ad["decision_id"]}
+            for ad, yes in zip(shown, clicked, strict=True)
+            if yes
+        ]
+        self._call("POST", "/v1/events", {"impressions": shown, "clicks": clicks})
+        self.impressions += len(shown)
+        self.clicks += len(clicks)
+
+    def report(self) -> Report:
+        return self._call("GET", f"/v1/experiments/{EXPERIMENT}")
+
+    def unread(self) -> int:
+        """Events published that the worker has not read yet."""
+        return self.impressions + self.clicks - int(self._call("GET", "/v1/accounting")["read"])
+
+    def _call(self, method: str, path: str, body: Any = None) -> dict[str, Any]:
+        content = None if body is None else msgspec.json.encode(body)
+        try:
+            reply = self._http.request(
+                method, path, content=content, headers={"content-type": "application/json"}
+            )
+        except httpx.TransportError as error:
+            raise Unavailable(f"{method} {path} failed: {error}") from None
+        if reply.is_error:
+            raise Unavailable(f"{method} {path} gave {reply.status_code}: {reply.text}")
+        return msgspec.json.decode(reply.content, type=dict[str, Any])

@@ -1,0 +1,1 @@
+"""Comparing arms from their totals: `adpick report`."""

@@ -1,6 +1,0 @@
-"""An experiment's report, its verdict and its warnings."""
-
-from selector.report.assessment import Assessment, assess
-from selector.report.schema import ArmReport, Report, Warning
-
-__all__ = ["ArmReport", "Assessment", "Report", "Warning", "assess"]

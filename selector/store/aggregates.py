@@ -1,0 +1,158 @@
+"""An experiment's counts as rows of integers: a start time, an arm, and sums that add up.
+
+A shard keeps two strings of such rows per experiment. The fold appends to them, and now and then
+rewrites them with the rows of each period merged. Readers add up whatever rows they find.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from selector.bandit.arrays import Floats, Ints
+from selector.bandit.contextual import features
+from selector.bandit.counts.bootstrap import moment_count
+from selector.bandit.counts.periods import ERAS, PERIODS, Resolution
+from selector.bandit.counts.tally import Tally
+from selector.errors import TooLarge
+from selector.experiments.experiment import Experiment
+from selector.limits import MAX_TOTAL_VALUE
+
+ARM_BITS = 12
+HOLDOUT = 2**ARM_BITS - 1
+"""Held-out units are counted in this position, apart from the control arm that they see."""
+
+VALUE_SCALE = 1_000_000
+INVERSE_P_SCALE = 10_000
+INVERSE_P_SQUARED_SCALE = 100
+
+START, ARM, SUMS = 0, 1, 2
+IMPRESSIONS, CLICKS, REWARDS, INVERSE_P, INVERSE_P_SQUARED = range(5)
+PERIOD_SUMS = 5
+
+
+class Counted(NamedTuple):
+    tally: Tally
+    holdout: Tally | None  # None while no held-out unit has been counted.
+
+
+@dataclass(frozen=True)
+class Cells:
+    periods: Ints  # [rows, 2 + PERIOD_SUMS]
+    replicates: Ints  # [rows, 2 + (1 + R) × moments], by era
+
+    @classmethod
+    def decode(cls, experiment: Experiment, periods: bytes, replicates: bytes) -> "Cells":
+        moments = sum(moment_count(features.width(experiment.options.features)))
+        sums = (1 + experiment.options.replicates) * moments
+        return cls(
+            np.frombuffer(periods, "<i8").reshape(-1, SUMS + PERIOD_SUMS),
+            np.frombuffer(replicates, "<i8").reshape(-1, SUMS + sums),
+        )
+
+    @property
+    def size(self) -> int:
+        return self.periods.nbytes + self.replicates.nbytes
+
+    def merged(self, now: float, cuts: Sequence[int]) -> "Cells":
+        return Cells(
+            _merge(self.periods, PERIODS, now, cuts), _merge(self.replicates, ERAS, now, cuts)
+        )
+
+    def counted(self, experiment: Experiment, now: float) -> Counted:
+        periods, replicates = self.periods, self.replicates
+        if experiment.options.reward == "value":
+            _check_room(experiment, periods)
+        if experiment.exclusions:
+            periods = _outside(experiment, periods, periods[:, START] + 1)
+            # A span begins and ends between periods, but an era may have been cut before it was.
+            replicates = _outside(experiment, replicates, ERAS.bounds(replicates[:, START], now)[1])
+        held = (periods[:, ARM] == HOLDOUT).any()
+        return Counted(
+            _tally(experiment, periods, replicates, 0, len(experiment.arms), now),
+            _tally(experiment, periods, replicates, HOLDOUT, 1, now) if held else None,
+        )
+
+
+def encode(rows: Ints) -> bytes:
+    return rows.astype("<i8", copy=False).tobytes()
+
+
+def runs(keys: Ints) -> tuple[Ints, Ints]:
+    """The order that brings equal keys together, and where each run of them then begins."""
+    order = np.argsort(keys)
+    ordered = keys[order]
+    return order, np.flatnonzero(np.concatenate([[len(keys) > 0], ordered[1:] != ordered[:-1]]))
+
+
+def _merge(rows: Ints, resolution: Resolution, now: float, cuts: Sequence[int]) -> Ints:
+    starts, _ = resolution.bounds(rows[:, START], now, cuts)
+    order, firsts = runs(starts << ARM_BITS | rows[:, ARM])
+    merged = np.add.reduceat(rows[order], firsts, axis=0)
+    merged[:, START], merged[:, ARM] = starts[order[firsts]], rows[order[firsts], ARM]
+    return merged
+
+
+def _check_room(experiment: Experiment, periods: Ints) -> None:
+    """Refuses to read sums that may have wrapped around."""
+    numeric = any(not feature.categories for feature in experiment.options.features)
+    limit = MAX_TOTAL_VALUE * (1 if numeric else features.STEPS)
+    totals = np.bincount(periods[:, ARM], np.abs(periods[:, SUMS + REWARDS] / VALUE_SCALE))
+    if totals.max(initial=0) > limit:
+        raise TooLarge(
+            f"an arm of {experiment.name} has earned over {limit:.2g}, which is more than can be "
+            "added up exactly. Start a new experiment, with values in a larger unit."
+        )
+
+
+def _outside(experiment: Experiment, rows: Ints, ends: Ints) -> Ints:
+    apart = [(ends <= span.start) | (rows[:, START] >= span.end) for span in experiment.exclusions]
+    return rows.compress(np.all(apart, axis=0), axis=0)
+
+
+def _tally(
+    experiment: Experiment, periods: Ints, replicates: Ints, first: int, arms: int, now: float
+) -> Tally:
+    options = experiment.options
+    scale = VALUE_SCALE if options.reward == "value" else 1
+    periods = periods[(periods[:, ARM] >= first) & (periods[:, ARM] < first + arms)]
+    starts, ends = PERIODS.bounds(periods[:, START], now, experiment.cuts)
+    starts, sample, period = np.unique(starts, return_index=True, return_inverse=True)
+    table = np.zeros((PERIOD_SUMS, len(starts), arms), np.int64)
+    places = period * arms + periods[:, ARM] - first
+    for column, total in enumerate(table):
+        np.add.at(total.reshape(-1), places, periods[:, SUMS + column])
+
+    totals = np.zeros((arms, replicates.shape[1] - SUMS), np.int64)
+    for arm, row in zip((replicates[:, ARM] - first).tolist(), replicates[:, SUMS:], strict=True):
+        if 0 <= arm < arms:
+            totals[arm] += row
+    moments = totals.reshape(arms, 1 + options.replicates, -1)
+    split, _ = moment_count(features.width(options.features))
+    xx, xy = moments[:, :, :split], moments[:, :, split:] / scale
+    kept: Ints | Floats = moments
+    if options.features and options.half_life_s:
+        kept = _faded(replicates, options.half_life_s, first, arms, now).reshape(moments.shape)
+    return Tally(
+        starts=starts,
+        ends=ends[sample],
+        impressions=table[IMPRESSIONS],
+        clicks=table[CLICKS],
+        rewards=table[REWARDS] / scale,
+        inverse_p=table[INVERSE_P] / INVERSE_P_SCALE,
+        inverse_p_squared=table[INVERSE_P_SQUARED] / INVERSE_P_SQUARED_SCALE,
+        counts=xx[:, :, 0],
+        sums=xy[:, :, 0],
+        xx=kept[:, :, :split].astype(np.float64) if options.features else None,
+        xy=kept[:, :, split:] / scale if options.features else None,
+    )
+
+
+def _faded(replicates: Ints, half_life_s: float, first: int, arms: int, now: float) -> Floats:
+    """Each arm's sums with older eras weighing less. Age counts from the newest era."""
+    middles = np.mean(ERAS.bounds(replicates[:, START], now), axis=0)
+    weights = np.exp2((middles - middles.max(initial=0)) / half_life_s)
+    owned = replicates[:, ARM] == np.arange(first, first + arms)[:, None]
+    faded: Floats = (owned * weights) @ replicates[:, SUMS:]
+    return faded

@@ -1,0 +1,1 @@
+"""Stage 2: from blocks to counts in Redis, exactly once."""

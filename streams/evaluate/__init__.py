@@ -1,0 +1,1 @@
+"""Stage 3: from counts to beliefs, reports, verdicts and alerts."""

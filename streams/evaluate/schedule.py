@@ -1,0 +1,48 @@
+"""What the judge remembers of one experiment: when to assess it next, and what it last said."""
+
+import math
+from dataclasses import dataclass
+
+from selector.analysis.report.schema import Report
+from selector.bandit.counts.tally import Tally
+from selector.experiments.experiment import Experiment
+from selector.store.store import TrendPoint
+
+ASSESS_S = 1
+_SWEEP_S = 600  # For what moves with time alone, and for beliefs that a Redis rollback undid.
+_TREND_STEPS = 50  # A point is kept each time the experiment has grown older by this fraction.
+
+
+@dataclass
+class Case:
+    assessed_at: float = 0
+    due_at: float = 0
+    due_read_to: float = math.inf  # When its next click window closes.
+    published: bytes = b""
+    state: str = ""
+    trend_at: float = 0
+    trend_revision: int = 0
+
+    def hurry(self, every_s: float = ASSESS_S) -> None:
+        self.due_at = min(self.due_at, self.assessed_at + every_s)
+
+    def postpone(self, now: float) -> None:
+        self.assessed_at, self.due_at, self.due_read_to = now, now + _SWEEP_S, math.inf
+
+    def schedule(self, experiment: Experiment, tally: Tally, now: float, read_to: float) -> None:
+        """With no new event, a verdict can change only as a window closes or as time is served."""
+        self.postpone(now)
+        closes = tally.ends + experiment.options.click_window_s
+        old_enough = experiment.created_at + experiment.options.min_duration_s
+        if old_enough > now:
+            self.due_at = min(self.due_at, old_enough)
+        moments = [*closes[closes > read_to][:1].tolist(), old_enough]
+        self.due_read_to = min((each for each in moments if each > read_to), default=math.inf)
+
+    def trend_point(self, experiment: Experiment, report: Report, now: float) -> TrendPoint | None:
+        step_s = (now - experiment.created_at) / _TREND_STEPS
+        if now - self.trend_at < step_s and self.trend_revision == experiment.revision:
+            return None
+        self.trend_at, self.trend_revision = now, experiment.revision
+        arms = report.arms
+        return TrendPoint(now, [arm.pbest for arm in arms], [arm.probability for arm in arms])

@@ -1,0 +1,1 @@
+"""Restoring Redis from Kafka, and submitting dead letters again."""

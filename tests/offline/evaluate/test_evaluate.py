@@ -1,0 +1,154 @@
+import asyncio
+import time
+
+import msgspec
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from pytest import approx
+
+from selector.events.schema import Click, Impression
+from selector.experiments.changes import apply_spec
+from selector.experiments.experiment import Exclusion, Spec
+from selector.kafka.control import ControlLog
+from selector.kafka.publisher import Publisher
+from selector.offline.evaluate.estimators import ips, snips
+from selector.ops.topic_log import Joiner
+
+LOG = """arm,propensity,clicked,new,revenue
+a,0.8,yes,0.4,3
+a,0.8,no,0.4,
+a,0.8,no,0.8,
+b,0.25,yes,0.5,10
+"""
+RATES, SERVED = np.array([0.005, 0.007, 0.009, 0.011]), np.array([0.05, 0.05, 0.2, 0.7])
+
+
+def figures(policy):
+    return policy["ips"]["value"], policy["snips"]["value"], policy["effective_sample_size"]
+
+
+def test_each_kind_of_policy_matches_arithmetic_by_hand(adpick, saved):
+    flags = "--uniform", "--arm", "b", "--shares", "a=0.8,b=0.2", "--target-column", "new"
+    uniform, fixed, shares, column = adpick.json("evaluate", saved(LOG), *flags)["policies"]
+    assert figures(uniform) == approx((2.625 / 4, 2.625 / 3.875, 3.875**2 / (3 * 0.625**2 + 4)))
+    assert figures(fixed) == approx((1, 1, 1))
+    assert figures(shares) == approx((1.8 / 4, 1.8 / 3.8, 3.8**2 / 3.64))
+    assert figures(column) == approx((2.5 / 4, 2.5 / 4, 16 / 5.5))
+
+
+def test_a_value_column_takes_the_place_of_clicks(adpick, saved):
+    evaluation = adpick.json("evaluate", saved(LOG), "--value-column", "revenue")
+    assert evaluation["logged"]["value"] == 13 / 4
+    assert evaluation["policies"][0]["ips"]["value"] == (0.625 * 3 + 2 * 10) / 4
+
+
+def coverage(estimator, simulate, runs=600):
+    random = np.random.default_rng(11)
+    outcomes = [simulate(random) for _ in range(runs)]
+    intervals = [(estimator(*log).interval, truth) for log, truth in outcomes]
+    return np.mean([low <= truth <= high for (low, high), truth in intervals])
+
+
+def banner(random, rates=RATES, size=10_000):
+    arms = random.choice(4, size, p=SERVED)
+    return (0.25 / SERVED[arms], (random.random(size) < rates[arms]) * 1.0), rates.mean()
+
+
+def frequent(random):
+    return banner(random, RATES * 50, 2000)
+
+
+def valued(random):
+    (weights, clicks), truth = banner(random, RATES * 10, 4000)
+    return (weights, clicks * random.exponential(3, len(clicks))), 3 * truth
+
+
+def returning(random):
+    units = random.integers(200, size=4000)
+    clicks = (random.random(4000) < random.beta(0.5, 4.5, 200)[units]) * 1.0
+    return (random.choice([0.5, 1.5], 4000), clicks, units), 0.1
+
+
+@pytest.mark.parametrize("estimator", [ips, snips])
+@pytest.mark.parametrize("simulate", [banner, frequent, valued, returning])
+def test_intervals_cover_the_truth_at_their_stated_rate(estimator, simulate):
+    assert 0.93 <= coverage(estimator, simulate) <= 0.98
+
+
+def test_the_coverage_test_rejects_wrong_estimators():
+    assert coverage(lambda weights, clicks: ips(weights**0, clicks), frequent, 100) < 0.8
+    assert coverage(lambda weights, clicks, _: ips(weights, clicks), returning, 100) < 0.8
+
+
+def test_a_log_with_no_click_still_has_an_upper_bound():
+    assert ips(np.ones(1000), np.zeros(1000)).interval == approx((0, -np.log(0.025) / 1000))
+
+
+def test_probabilities_that_do_not_fit_the_log_are_pointed_out(adpick, saved):
+    table = saved("arm,probability,click\n" + "a,0.25,1\nb,0.25,0\n" * 50)
+    assert "average 2.00, not 1" in adpick.json("evaluate", table)["notes"][0]
+
+
+def test_a_log_of_several_experiments_needs_one_named(adpick, saved):
+    table = saved("experiment,arm,probability,click\nx,a,1,1\ny,b,0.5,0\ny,c,0.5,1\n")
+    assert "--experiment" in adpick.refusal("evaluate", table)
+    evaluation = adpick.json("evaluate", table, "--experiment", "y")
+    assert (evaluation["arms"], evaluation["policies"][0]["ips"]["value"]) == (2, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        (LOG + "b,0.00,no,1,\n", [], "line 6: probability is 0"),
+        (LOG, ["--arm", "z"], "never shows ['z']"),
+        (LOG, ["--shares", "a=0.5,b=0.2"], "add up to 1"),
+        (LOG, ["--click-column", "tap"], "no column 'tap'"),
+        (LOG, ["--topics"], "either LOG"),
+    ],
+)
+def test_what_the_log_cannot_answer_is_refused(adpick, saved, text, flags, message):
+    assert message in adpick.refusal("evaluate", saved(text), *flags)
+
+
+def experiment():
+    return apply_spec(None, "home", Spec(arms=["a", "b"], click_window_s=60), 0, set())
+
+
+def test_the_join_counts_as_the_service_does():
+    joiner = Joiner(replace(experiment(), exclusions=(Exclusion(start=500, end=600),)))
+    for event, ts in [
+        (Click(1), 5),
+        (Impression("1", "home", "a", probability=0.5, unit="u"), 0),
+        (Impression(1, "home", "b", probability=0.5), 1),
+        (Click("1"), 6),
+        (Impression(2, "home", "b", probability=0.25, unit="u"), 0),
+        (Click(2), 61),
+        (Impression(3, "home", "b"), 0),
+        (Impression(4, "other", "b", probability=0.5), 0),
+        (Impression(5, "home", "b", probability=0.5), 550),
+    ]:
+        joiner.add(event, ts * 1000)
+    log = joiner.log(now=1000)
+    assert (log.probabilities.tolist(), log.rewards.tolist()) == ([0.5, 0.25], [1, 0])
+    assert log.units[0] == log.units[1]
+    assert "1 impressions have no probability" in log.notes[0]
+
+
+def test_the_topics_give_the_same_estimates_as_a_file(adpick, saved, settings):
+    rows = [("a", 0.8, 1), ("a", 0.8, 0), ("a", 0.8, 0), ("b", 0.25, 1)]
+    encode, now = msgspec.json.encode, time.time()
+    shown = [Impression(n, "home", arm, now, probability=p) for n, (arm, p, _) in enumerate(rows)]
+
+    async def publish():
+        async with ControlLog(settings) as control, Publisher(settings) as publisher:
+            await control.change("home", "apply", lambda _: experiment())
+            clicks = [encode(Click(n, now)) for n in (0, 3, 3)]
+            await publisher.events([*map(encode, shown * 2), b"garbage"], clicks)
+
+    asyncio.run(publish())
+    flags = "evaluate", "--topics", "--kafka", settings.kafka, "--prefix", settings.prefix
+    (from_topics,) = adpick.json(*flags, "--experiment", "home")["policies"]
+    (from_file,) = adpick.json("evaluate", saved(LOG))["policies"]
+    assert figures(from_topics) == approx(figures(from_file))
+    assert "no experiment 'away'" in adpick.refusal(*flags, "--experiment", "away")

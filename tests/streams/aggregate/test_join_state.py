@@ -1,0 +1,43 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streams.aggregate.join_state import Ledger, copy_numbers
+from streams.blocks import ID
+
+ROW = np.dtype(ID)
+
+
+def rows(numbers):
+    """Ids that often share their first 64 bits, so that only all 96 tell them apart."""
+    return np.array([(number // 3, number % 3) for number in numbers], ROW)
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 3000), st.integers(0, 3000), st.integers(0, 4)), max_size=8)
+)
+def test_a_ledger_and_its_restored_copy_agree_with_a_plain_list(steps):
+    ledger, chunks, kept = Ledger(ROW, least_capacity=16), [], []
+    for time, (start, count, life) in enumerate(steps):
+        numbers = list(range(start, start + count))
+        ledger.add(rows(numbers), time)
+        ledger.mark(ledger.find(rows(range(0, 6000, 5)))[1])
+        chunks.append(ledger.seal())
+        kept.append((time, numbers))
+        del chunks[: ledger.expire(time - life)[0]]
+        kept = [each for each in kept if each[0] >= time - life]
+
+    restored = Ledger(ROW, least_capacity=16)
+    for chunk in chunks:
+        restored.restore(chunk)
+    for each in (ledger, restored):
+        found, positions = each.find(rows(range(6000)))
+        assert sorted(found) == sorted(number for _, numbers in kept for number in numbers)
+        assert np.array_equal(each.rows(positions), rows(found))
+        assert np.array_equal(each.marked(positions), found % 5 == 0)
+
+
+@given(st.lists(st.integers(0, 12)))
+def test_copies_are_numbered_in_order(numbers):
+    expected = [numbers[:place].count(number) for place, number in enumerate(numbers)]
+    assert copy_numbers(rows(numbers)).tolist() == expected

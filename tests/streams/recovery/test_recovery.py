@@ -1,0 +1,129 @@
+"""Dead letters, redrive, and what happens when Kafka or Redis has lost something."""
+
+import asyncio
+import base64
+
+from confluent_kafka import OFFSET_END, TopicPartition
+from confluent_kafka.admin import AdminClient
+from redis import Redis
+
+from selector.kafka.clients import Message
+from selector.kafka.publisher import Publisher
+from selector.kafka.topics import Topics
+from tests.support.commands import adpick, adpick_json
+from tests.support.services import fresh_settings
+from tests.support.stack import running_stack
+from tests.support.topics import publish, read_topic
+from tests.support.waiting import wait_for
+
+
+def show(stack, name, ids, arm="a", clicked=True):
+    topics, kafka = Topics.of(stack.settings), stack.settings.kafka
+    ids = [f"{name}-{n}" for n in ids]
+    publish(kafka, topics.clicks, [{"decision_id": each} for each in ids[::2] if clicked])
+    events = [{"decision_id": each, "experiment": name, "arm": arm} for each in ids]
+    publish(kafka, topics.impressions, events)
+
+
+def counts(stack, name):
+    arms = stack.http.get(f"/v1/experiments/{name}").json().get("arms", [])
+    return {arm["name"]: (arm["impressions"], arm["clicks"]) for arm in arms}
+
+
+def read(stack):
+    return stack.http.get("/v1/accounting").json()["read"]
+
+
+def messages(stack, topic, /, **fields):
+    found = read_topic(stack.settings.kafka, getattr(Topics.of(stack.settings), topic))
+    return [each for each in found if fields.items() <= each.items()]
+
+
+def drop_records(settings, topic):
+    """What retention does, at once."""
+    admin = AdminClient({"bootstrap.servers": settings.kafka})
+    partitions = [TopicPartition(topic, n, OFFSET_END) for n in range(settings.shards)]
+    for dropped in admin.delete_records(partitions).values():
+        dropped.result()
+
+
+def test_redrive_counts_dead_letters_once_with_their_clicks_as_each_cause_is_fixed(stack, name):
+    before = read(stack)
+    show(stack, name, range(10))
+    show(stack, name, range(10, 14), arm="b")
+    wait_for(lambda: read(stack) == before + 21)
+    assert adpick_json(stack.settings, "redrive")["impressions"] == 0
+
+    def redrive(arms):
+        stack.http.put(f"/v1/experiments/{name}", json={"arms": arms}).raise_for_status()
+        before, result = read(stack), adpick_json(stack.settings, "redrive")
+        wait_for(lambda: read(stack) == before + result["impressions"] + result["clicks"])
+        return result["left"], counts(stack, name)
+
+    assert redrive(["a"]) == ({"unknown_arm": 4, "impression_rejected": 2}, {"a": (10, 5)})
+    for _ in range(2):
+        assert redrive(["a", "b"]) == ({}, {"a": (10, 5), "b": (4, 2)})
+
+
+def test_huge_and_bad_records_are_kept_as_they_came_and_stall_nothing(stack, name):
+    stack.http.put(f"/v1/experiments/{name}", json={"arms": ["a"]}).raise_for_status()
+    junk = [bytes([n]) * 200_000 for n in range(240, 256)]
+    topics = Topics.of(stack.settings)
+
+    async def send():
+        async with Publisher(stack.settings) as publisher:
+            await publisher.send([Message(topics.clicks, value, partition=0) for value in junk])
+            await publisher.send([Message(topics.blocks, b"not a block", partition=0)])
+
+    asyncio.run(send())
+    show(stack, name, range(100))
+    wait_for(lambda: counts(stack, name) == {"a": (100, 50)})
+    wait_for(lambda: len(messages(stack, "dead_letters", reason="invalid_json")) == len(junk))
+    letters = messages(stack, "dead_letters", reason="invalid_json", topic=topics.clicks)
+    assert sorted(base64.b64decode(letter["original"]) for letter in letters) == junk
+    assert messages(stack, "alerts", kind="bad_block")
+
+
+def test_what_retention_took_is_told_and_never_passed_over(apache_kafka, own_redis, tmp_path):
+    settings = fresh_settings(apache_kafka, own_redis.url)
+    topics = Topics.of(settings)
+    with running_stack(settings, tmp_path) as stack, Redis.from_url(own_redis.url) as redis:
+        stack.http.put("/v1/experiments/home", json={"arms": ["a"]}).raise_for_status()
+        stack.http.post("/v1/experiments/home/stop", json={"winner": "a"}).raise_for_status()
+        show(stack, "home", range(100))
+        wait_for(lambda: counts(stack, "home") == {"a": (100, 50)})
+        assert "nothing to rebuild" in adpick(settings, "rebuild")
+
+        stack.worker.stop()
+        drop_records(settings, topics.blocks)
+        show(stack, "home", range(100, 140), clicked=False)
+        drop_records(settings, topics.impressions)
+        show(stack, "home", range(200, 220))
+        stack.worker.start()
+        wait_for(lambda: counts(stack, "home") == {"a": (120, 60)})
+        assert messages(stack, "alerts", kind="data_lost")
+
+        refusal = adpick(settings, "rebuild", "--all", fails=True)
+        assert "--force" in refusal and not refusal.startswith("\n")
+        assert counts(stack, "home") == {"a": (120, 60)}
+        redis.flushall()
+        assert "PARTIAL" in adpick(settings, "rebuild")
+        assert counts(stack, "home") == {"a": (20, 10)}
+        assert stack.http.get("/v1/experiments/home").json()["winner"] == "a"
+
+
+def test_a_recreated_input_topic_is_counted_from_its_start(apache_kafka, redis_url, tmp_path):
+    settings = fresh_settings(apache_kafka, redis_url)
+    with running_stack(settings, tmp_path) as stack:
+        stack.http.put("/v1/experiments/home", json={"arms": ["a"]}).raise_for_status()
+        show(stack, "home", range(100))
+        wait_for(lambda: counts(stack, "home") == {"a": (100, 50)})
+        stack.worker.stop()
+        stack.server.stop()
+        admin, topic = AdminClient({"bootstrap.servers": apache_kafka}), Topics.of(settings).clicks
+        admin.delete_topics([topic])[topic].result()
+        wait_for(lambda: topic not in admin.list_topics().topics)
+        stack.worker.start()
+        stack.server.start()
+        show(stack, "home", range(100, 200))
+        wait_for(lambda: counts(stack, "home") == {"a": (200, 100)})
