@@ -41,7 +41,7 @@ def _recompute_s(adpick):
         began = time.monotonic()
         counts, progress = adpick.counted(experiments)
         reports = [
-            assess(experiment, *counted, time.time(), progress.read_to).report
+            assess(experiment, *counted, time.time(), progress.watermark).report
             for experiment, counted in zip(experiments, counts, strict=True)
         ]
         took = time.monotonic() - began

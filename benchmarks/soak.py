@@ -50,7 +50,7 @@ def _watch(adpick, stream, seconds):
         time.sleep(max(began + seconds * look / LOOKS - time.monotonic(), 0))
         adpick.worker.check()
         stream.check()
-        lag = time.time() - adpick.progress().read_to
+        lag = time.time() - adpick.progress().watermark
         redis, worker = adpick.redis_bytes() / 1e6, resident_bytes(adpick.worker) / 1e6
         if look % SHOWN_EVERY == 0:
             elapsed = time.monotonic() - began

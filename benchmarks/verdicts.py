@@ -15,7 +15,7 @@ from selector.bandit.rules import Rules
 from selector.offline.simulate.choices import read_tests
 from selector.offline.simulate.runs import simulate
 from selector.offline.simulate.scenario import SCENARIOS, Scenario
-from selector.offline.tables.reader import Reading
+from selector.offline.tables.reader import ReadOptions
 
 
 class Table:
@@ -73,7 +73,7 @@ def synthetic(table):
 
 
 def upworthy(table, path):
-    plain = Scenario(read_tests(path, Reading()), stop=False)
+    plain = Scenario(read_tests(path, ReadOptions()), stop=False)
     table.ratio("Upworthy", "regret", plain, 1)
     table.ratio(
         "Upworthy, Beta in batches of 20,000", "regret", plain, 0.6, replace(plain, batch=20_000)

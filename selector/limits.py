@@ -17,8 +17,10 @@ MAX_NESTING = 32
 MAX_EXCLUSIONS = 100
 MAX_CANDIDATES = 10_000
 MAX_SLOTS = 100
-MAX_ECHO_BYTES = 64 * 1024  # A request's context as JSON, times the ads that repeat it.
-MAX_CACHED_ODDS = 200_000  # Probabilities that a process keeps for eligible lists and contexts.
+MAX_CONTEXT_BYTES = 64 * 1024  # A request's context as JSON, times the ads that repeat it.
+MAX_CACHED_PROPENSITIES = (
+    200_000  # Probabilities that a process keeps for eligible lists and contexts.
+)
 MAX_EXPERIMENTS = 1_000_000  # Archived ones included.
 MAX_HEADER_BYTES = 64 * 1024
 MAX_BATCH_REPLY_BYTES = 32 * 1024 * 1024

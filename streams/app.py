@@ -22,7 +22,7 @@ from streams.aggregate.aggregator import Fold
 from streams.evaluate.announcer import run_announcer
 from streams.evaluate.evaluator import Judge
 from streams.evaluate.watchdog import run_watchdog
-from streams.health import Vitals
+from streams.health import WorkerHealth
 from streams.intake.consumer import run_intake
 from streams.wiring import Wiring
 
@@ -78,7 +78,7 @@ async def run_worker(settings: Settings, host: str, port: int | None) -> None:
         app = _App(
             settings.prefix, loop=loop, web_enabled=port is not None, web_bind=host, web_port=port
         )
-        _add_pages(app, wiring.vitals)
+        _add_pages(app, wiring.health)
         for name, job in _jobs(wiring).items():
             app.add_dependency(_Stage(name, job, outcome))
         # A round makes tens of thousands of short-lived objects, and none of them in a cycle.
@@ -117,13 +117,13 @@ def _jobs(wiring: Wiring) -> dict[str, Job]:
     }
 
 
-def _add_pages(app: faust.App, vitals: Vitals) -> None:
+def _add_pages(app: faust.App, health: WorkerHealth) -> None:
     async def probe(view: Any, request: object) -> Any:
-        stalled = vitals.stalled()
+        stalled = health.stalled()
         return view.json({"stalled": stalled}, status=503 if stalled else 200)
 
     async def metrics(view: Any, request: object) -> Any:
-        page = generate_latest(vitals.registry)
+        page = generate_latest(health.registry)
         return view.bytes(page, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     for path, page in {"/healthz": probe, "/readyz": probe, "/metrics": metrics}.items():

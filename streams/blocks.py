@@ -47,7 +47,7 @@ class Source(Struct, array_like=True):
     partition: int
     epoch: int  # Rises when the partition is read afresh, and its offsets may mean other records.
     end: int
-    read_to_ms: int  # Nothing after `end` was published before this time.
+    watermark_ms: int  # Nothing after `end` was published before this time.
 
 
 class Reject(Struct, array_like=True):

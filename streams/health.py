@@ -11,7 +11,7 @@ STAGES = ("intake", "fold")
 STALLED_AFTER_S = 30
 
 
-class Vitals:
+class WorkerHealth:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)

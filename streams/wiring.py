@@ -9,7 +9,7 @@ from selector.kafka.topics import Topics
 from selector.settings import Settings
 from selector.store.store import Store
 from streams.alarms import Alarms
-from streams.health import Vitals
+from streams.health import WorkerHealth
 from streams.intake.encoder import Targets
 
 _REDIS_TIMEOUT_S = 10  # A worker's reads and writes can be large.
@@ -19,7 +19,7 @@ _REDIS_TIMEOUT_S = 10  # A worker's reads and writes can be large.
 class Wiring:
     settings: Settings
     targets: Targets = field(default_factory=Targets)
-    vitals: Vitals = field(default_factory=Vitals)
+    health: WorkerHealth = field(default_factory=WorkerHealth)
     owned: set[int] = field(default_factory=set)  # Shards.
     counts_moved: asyncio.Event = field(default_factory=asyncio.Event)  # In one of those.
     backlogged: bool = False  # Intake's last fetch was a large one.

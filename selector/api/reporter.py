@@ -24,11 +24,11 @@ class Reporter:
 
     async def report(self, experiment: Experiment) -> Report:
         # Read first, so that the counts cover at least the time that it claims.
-        read_to = (await self._store.progress()).read_to
+        watermark = (await self._store.progress()).watermark
         now = time.time()
         counted = await self._store.counted(experiment, now)
         assessment = await asyncio.get_running_loop().run_in_executor(
-            self._thread, assess, experiment, counted.tally, counted.holdout, now, read_to
+            self._thread, assess, experiment, counted.tally, counted.holdout, now, watermark
         )
         return assessment.report
 

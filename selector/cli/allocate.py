@@ -9,12 +9,12 @@ import click
 import msgspec
 
 from selector.cli.output import json_option, print_json
-from selector.cli.tables import Between, file_type, print_notes, print_table, with_reading
+from selector.cli.tables import Between, file_type, print_notes, print_table, with_read_options
 from selector.offline.printable import printable
 
 if TYPE_CHECKING:
     from selector.offline.budget.allocate import Allocation, Channel
-    from selector.offline.tables.reader import Reading
+    from selector.offline.tables.reader import ReadOptions
 
 _POSITIVE = Between(1e-12, 1e15)
 _FRACTION = Between(0, 1)
@@ -64,14 +64,14 @@ _FRACTION = Between(0, 1)
     type=click.Choice(["day-first", "month-first"]),
     help="How to read 01/02/2026, where the file's other dates do not show it.",
 )
-@with_reading
+@with_read_options
 def allocate(
     file: Path,
     window_days: int,
     max_value: float | None,
     as_json: bool,
     as_csv: bool,
-    reading: "Reading",
+    reading: "ReadOptions",
     **asked: Any,
 ) -> None:
     """Split a budget over channels, and propose new daily budgets.
@@ -87,7 +87,7 @@ def allocate(
         raise click.UsageError("choose one of --json and --csv")
     rails = Guardrails(**{name: asked.pop(name) for name in Guardrails.__dataclass_fields__})
     channels = read_channels(file, reading, window_days, max_value)
-    allocation = allocator.allocate(channels, allocator.Terms(rails=rails, **asked))
+    allocation = allocator.allocate(channels, allocator.BudgetOptions(rails=rails, **asked))
     (print_json if as_json else _print_csv if as_csv else _print)(allocation)
     print_notes(allocation.notes)
 

@@ -9,13 +9,20 @@ import click
 
 from selector.cli.options import INPUTS, KAFKA, with_settings
 from selector.cli.output import json_option, print_json
-from selector.cli.tables import Between, file_type, percent, print_notes, print_table, with_reading
+from selector.cli.tables import (
+    Between,
+    file_type,
+    percent,
+    print_notes,
+    print_table,
+    with_read_options,
+)
 from selector.settings import Settings
 
 if TYPE_CHECKING:
-    from selector.offline.evaluate.estimators import Estimate
+    from selector.offline.evaluate.estimators import ValueEstimate
     from selector.offline.evaluate.policies import Evaluation
-    from selector.offline.tables.reader import Reading
+    from selector.offline.tables.reader import ReadOptions
 
 
 def _parse_shares(
@@ -53,10 +60,10 @@ def _parse_shares(
 @click.option(
     "--probability-column", "probability", help="Its chance of being shown.  [default: probability]"
 )
-@click.option("--value-column", "value", help="Estimate this amount instead of clicks.")
+@click.option("--value-column", "value", help="ValueEstimate this amount instead of clicks.")
 @click.option("--unit-column", "unit", help="The visitor, if visitors return.")
 @json_option
-@with_reading
+@with_read_options
 @with_settings(*KAFKA, *INPUTS)
 def evaluate(
     log: Path | None,
@@ -66,11 +73,11 @@ def evaluate(
     arms: tuple[str, ...],
     shares: dict[str, dict[str, float]],
     as_json: bool,
-    reading: "Reading",
+    reading: "ReadOptions",
     settings: Settings,
     **columns: Any,
 ) -> None:
-    """Estimate what other policies would have earned, from logged probabilities.
+    """ValueEstimate what other policies would have earned, from logged probabilities.
 
     LOG is a CSV file or a workbook with one row for each impression.
     """
@@ -93,7 +100,7 @@ def evaluate(
 
 
 def _print(evaluation: "Evaluation") -> None:
-    def shown(estimate: "Estimate") -> str:
+    def shown(estimate: "ValueEstimate") -> str:
         figure = percent if evaluation.reward == "click" else "{:,.5g}".format
         return f"{figure(estimate.value)} ({' to '.join(map(figure, estimate.interval))})"
 

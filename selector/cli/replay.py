@@ -8,12 +8,12 @@ import click
 
 from selector.cli.options import INPUTS, KAFKA, with_settings
 from selector.cli.output import json_option, print_json
-from selector.cli.tables import file_type, with_reading
+from selector.cli.tables import file_type, with_read_options
 from selector.errors import Unavailable
 from selector.settings import Settings
 
 if TYPE_CHECKING:
-    from selector.offline.tables.reader import Reading
+    from selector.offline.tables.reader import ReadOptions
     from selector.ops.replay import Replayed
 
 _RESUME = "Run the same command again soon: it sends what is missing, and nothing counts twice."
@@ -25,7 +25,7 @@ _RESUME = "Run the same command again soon: it sends what is missing, and nothin
 @click.option("--arm-column", help="The arm that was shown.  [default: arm]")
 @click.option("--click-column", help="Whether it was clicked.  [default: click]")
 @json_option
-@with_reading
+@with_read_options
 @with_settings(*KAFKA, *INPUTS)
 def replay(
     file: Path,
@@ -33,7 +33,7 @@ def replay(
     arm_column: str | None,
     click_column: str | None,
     as_json: bool,
-    reading: "Reading",
+    reading: "ReadOptions",
     settings: Settings,
 ) -> None:
     """Publish a click log to Kafka. It counts once, however often it is replayed.

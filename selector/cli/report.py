@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import click
 
 from selector.cli.output import change, json_option, print_json
-from selector.cli.tables import file_type, percent, print_table, with_reading
+from selector.cli.tables import file_type, percent, print_table, with_read_options
 
 if TYPE_CHECKING:
     from selector.offline.compare.totals import Comparison
-    from selector.offline.tables.reader import Reading
+    from selector.offline.tables.reader import ReadOptions
 
 _SHOWN_PAIRS = 15
 
@@ -23,8 +23,8 @@ _SHOWN_PAIRS = 15
     type=click.Path(dir_okay=False, path_type=Path),
     help="Draw the posteriors to this .png, .svg or .pdf file.",
 )
-@with_reading
-def report(file: Path, as_json: bool, plot: Path | None, reading: "Reading") -> None:
+@with_read_options
+def report(file: Path, as_json: bool, plot: Path | None, reading: "ReadOptions") -> None:
     """Compare arms from a table of their totals.
 
     FILE is a CSV file or a workbook with the columns arm, impressions and clicks.

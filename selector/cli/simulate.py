@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from selector.cli.output import json_option, print_json
-from selector.cli.tables import Between, file_type, print_table, with_reading
+from selector.cli.tables import Between, file_type, print_table, with_read_options
 
 if TYPE_CHECKING:
     from selector.offline.simulate.runs import Result, Summary
     from selector.offline.simulate.scenario import Scenario
-    from selector.offline.tables.reader import Reading
+    from selector.offline.tables.reader import ReadOptions
 
 SCENARIO_NAMES = (
     *("click-models", "close", "cycle", "cycle-from-peak", "halving", "slow-clicks", "late-arm"),
@@ -140,7 +140,7 @@ class Numbers(click.ParamType):
     help="Draw regret, reward and traffic share to a .png, .svg or .pdf file.",
 )
 @json_option
-@with_reading
+@with_read_options
 def simulate(
     policies: tuple[str, ...],
     runs: int | None,
@@ -171,7 +171,7 @@ def _scenario(
     ctr: tuple[float, ...] | None,
     arms_from: Path | None,
     settings: tuple[str, ...],
-    reading: "Reading",
+    reading: "ReadOptions",
     **changes: Any,
 ) -> "Scenario":
     from selector.offline.simulate import choices

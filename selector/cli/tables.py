@@ -35,15 +35,15 @@ class Between(click.FloatRange):
         return self.fail("it is not a number", param, ctx) if math.isnan(number) else number
 
 
-def with_reading(command: Callable[..., None]) -> Callable[..., None]:
+def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the flags that say how a file is written, and passes the command one `reading`."""
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
-        from selector.offline.tables.reader import Reading
+        from selector.offline.tables.reader import ReadOptions
 
         said = {name: values.pop(name) for name in (*_READING, "dates") if name in values}
-        command(reading=Reading(**said, tell=functools.partial(click.echo, err=True)), **values)
+        command(reading=ReadOptions(**said, tell=functools.partial(click.echo, err=True)), **values)
 
     for option in reversed(_READING.values()):
         option(run)

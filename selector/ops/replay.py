@@ -24,7 +24,7 @@ from selector.kafka.control import ControlLog
 from selector.kafka.publisher import Publisher
 from selector.limits import MAX_ARMS
 from selector.offline.tables import clicklog
-from selector.offline.tables.reader import Labels, Reading, read_table
+from selector.offline.tables.reader import Labels, ReadOptions, read_table
 from selector.settings import Settings
 
 PART_ROWS = 250_000
@@ -60,7 +60,9 @@ class Replayed:
     late: int = 0  # Rows of an earlier replay, too long ago for any of them to count.
 
 
-def read_click_log(path: Path, arm: str | None, click: str | None, reading: Reading) -> ClickLog:
+def read_click_log(
+    path: Path, arm: str | None, click: str | None, reading: ReadOptions
+) -> ClickLog:
     columns = clicklog.headed(clicklog.ARM, arm), clicklog.headed(clicklog.CLICK, click)
     table = read_table(path, columns, reading)
     arms = table.labels(columns[0].name)

@@ -9,12 +9,12 @@ import numpy as np
 from selector.bandit.arrays import Seeds
 from selector.bandit.contextual import features
 from selector.errors import Conflict
-from selector.policy.context_limits import check_echo
+from selector.policy.context_limits import check_context
 from selector.policy.ids import GENERATOR, new_decision_id
 from selector.policy.messages import Ad, Decision, SelectRequest
-from selector.policy.propensities import Odds
+from selector.policy.propensities import Propensities
 from selector.policy.ranking import Ranked, rank
-from selector.policy.sampler import CACHE, Lottery
+from selector.policy.sampler import CACHE, Sampler
 from selector.policy.schema import PolicyDocument
 from selector.policy.units import arm_keys, held_out, sticky_position
 
@@ -29,23 +29,25 @@ class Policy:
         self._random = random
         self._name = document.experiment
         self._arms = document.arms
-        self._odds = Odds(document)
+        self._propensities = Propensities(document)
         self._identity = object()  # In cache keys, where `self` would keep the document alive.
         self._unit_matters = document.sticky or document.holdout > 0
         self._context_matters = document.models is not None
-        self._ordinary = self._build_lottery(self._odds.all_rows, self._odds.no_context)
+        self._ordinary = self._build_sampler(
+            self._propensities.all_rows, self._propensities.no_context
+        )
 
     def select(self, request: SelectRequest) -> Decision:
         """Raises Conflict if no arm may serve the request, or another AdpickError if it is bad."""
-        unit, context, lottery = request.unit, request.context, self._ordinary
-        if context is not None or request.arms is not None or lottery is None:
-            lottery = self._lottery(request)
+        unit, context, sampler = request.unit, request.context, self._ordinary
+        if context is not None or request.arms is not None or sampler is None:
+            sampler = self._sampler(request)
         if self._unit_matters and unit is not None and unit != "":
-            row, probability, restricted = self._for_unit(lottery, str(unit))
+            row, probability, restricted = self._for_unit(sampler, str(unit))
         else:
-            drawn = bisect(lottery.edges, self._random())
-            row, probability = lottery.rows[drawn], lottery.probabilities[drawn]
-            restricted = lottery.restricted
+            drawn = bisect(sampler.edges, self._random())
+            row, probability = sampler.rows[drawn], sampler.probabilities[drawn]
+            restricted = sampler.restricted
         arm = self._arms[row]
         decision = Decision(
             new_decision_id(),
@@ -62,79 +64,82 @@ class Policy:
             decision.ads = [_ad(decision, slot, ranked) for slot, ranked in enumerate(best)]
         return decision
 
-    def _lottery(self, request: SelectRequest) -> Lottery:
-        context = self._odds.no_context
+    def _sampler(self, request: SelectRequest) -> Sampler:
+        context = self._propensities.no_context
         if request.context is not None:
-            check_echo(request.context, request.slots or 1)
+            check_context(request.context, request.slots or 1)
             if self._context_matters:
                 context = features.encode(self.document.features, request.context)
         eligible = None if request.arms is None else frozenset(map(self._row_of, request.arms))
         key = (self._identity, eligible, context)
-        lottery = CACHE.get(key)
-        if lottery is None:
-            rows = self._odds.all_rows if eligible is None else _known(eligible)
-            build = self._shared_lottery if self._context_matters else self._new_lottery
-            lottery = build(rows, context)
-            CACHE.add(key, lottery, len(rows))
-        return lottery
+        sampler = CACHE.get(key)
+        if sampler is None:
+            rows = self._propensities.all_rows if eligible is None else _known(eligible)
+            build = self._shared_sampler if self._context_matters else self._new_sampler
+            sampler = build(rows, context)
+            CACHE.add(key, sampler, len(rows))
+        return sampler
 
-    def _shared_lottery(self, rows: Sequence[int], context: bytes) -> Lottery:
+    def _shared_sampler(self, rows: Sequence[int], context: bytes) -> Sampler:
         """Numeric features make most contexts new, but the members vote alike in many of them."""
-        favourites = self._odds.favourites(rows, context)
+        favourites = self._propensities.favourites(rows, context)
         key = (self._identity, tuple(rows), None, favourites)
-        lottery = CACHE.get(key)
-        if lottery is None:
-            lottery = self._new_lottery(rows, context)
-            CACHE.add(key, lottery, len(rows) + len(favourites) // 32)
-        return lottery
+        sampler = CACHE.get(key)
+        if sampler is None:
+            sampler = self._new_sampler(rows, context)
+            CACHE.add(key, sampler, len(rows) + len(favourites) // 32)
+        return sampler
 
-    def _new_lottery(self, rows: Sequence[int], context: bytes) -> Lottery:
-        lottery = self._build_lottery(rows, context)
-        if lottery is None:
+    def _new_sampler(self, rows: Sequence[int], context: bytes) -> Sampler:
+        sampler = self._build_sampler(rows, context)
+        if sampler is None:
             raise self._refusal()
-        return lottery
+        return sampler
 
-    def _build_lottery(self, rows: Sequence[int], context: bytes) -> Lottery | None:
+    def _build_sampler(self, rows: Sequence[int], context: bytes) -> Sampler | None:
         document = self.document
         if document.archived or not rows:
             return None
-        chances = self._odds.among(rows, context)
-        lottery = Lottery(rows, chances, restricted=len(rows) < len(self._arms))
+        chances = self._propensities.among(rows, context)
+        sampler = Sampler(rows, chances, restricted=len(rows) < len(self._arms))
         if document.holdout:
             chance_of = {self._arms[row].name: p for row, p in zip(rows, chances, strict=True)}
             if document.pinned not in chance_of:
-                lottery.control_chance = chance_of.get(document.control or "")
-        return lottery
+                sampler.control_chance = chance_of.get(document.control or "")
+        return sampler
 
-    def _for_unit(self, lottery: Lottery, unit: str) -> tuple[int, float, bool]:
+    def _for_unit(self, sampler: Sampler, unit: str) -> tuple[int, float, bool]:
         """The row, its chance over units, and whether the choice was restricted."""
-        if lottery.control_chance is None:
-            drawn = self._draw(lottery, unit)
-            return lottery.rows[drawn], lottery.probabilities[drawn], lottery.restricted
-        share, control = self.document.holdout, self._odds.row_of[self.document.control or ""]
-        chance_of_control = 1 - (1 - share) * (1 - lottery.control_chance)
+        if sampler.control_chance is None:
+            drawn = self._draw(sampler, unit)
+            return sampler.rows[drawn], sampler.probabilities[drawn], sampler.restricted
+        share, control = (
+            self.document.holdout,
+            self._propensities.row_of[self.document.control or ""],
+        )
+        chance_of_control = 1 - (1 - share) * (1 - sampler.control_chance)
         if held_out(self._name, unit, share):
             return control, chance_of_control, True
-        drawn = self._draw(lottery, unit)
-        row, chance = lottery.rows[drawn], (1 - share) * lottery.probabilities[drawn]
-        return row, chance_of_control if row == control else chance, lottery.restricted
+        drawn = self._draw(sampler, unit)
+        row, chance = sampler.rows[drawn], (1 - share) * sampler.probabilities[drawn]
+        return row, chance_of_control if row == control else chance, sampler.restricted
 
-    def _draw(self, lottery: Lottery, unit: str) -> int:
+    def _draw(self, sampler: Sampler, unit: str) -> int:
         if not self.document.sticky:
-            return bisect(lottery.edges, self._random())
-        if lottery.race is None:
-            lottery.race = self._arm_keys[lottery.rows], np.array(lottery.probabilities)
-        return sticky_position(self._name, unit, *lottery.race)
+            return bisect(sampler.edges, self._random())
+        if sampler.race is None:
+            sampler.race = self._arm_keys[sampler.rows], np.array(sampler.probabilities)
+        return sticky_position(self._name, unit, *sampler.race)
 
     @cached_property
     def _arm_keys(self) -> Seeds:
-        return arm_keys(self._name, self._odds.names)
+        return arm_keys(self._name, self._propensities.names)
 
     @cached_property
     def _row_of(self) -> Callable[[str | int], int | None]:
         """Finds an arm called "7" by 7 too."""
         rows: dict[str | int, int] = {}
-        for name, row in self._odds.row_of.items():
+        for name, row in self._propensities.row_of.items():
             rows[name] = row
             if name.removeprefix("-").isdecimal() and str(int(name)) == name:
                 rows[int(name)] = row

@@ -7,7 +7,7 @@ import numpy as np
 from selector.bandit.arrays import Flags, Floats
 from selector.bandit.belief import Belief
 from selector.experiments.experiment import Arm, Experiment
-from selector.policy.propensities import Odds
+from selector.policy.propensities import Propensities
 from selector.policy.schema import Matrix, PolicyArm, PolicyDocument
 
 __all__ = ["PolicyDocument", "build_document", "traffic_shares"]
@@ -59,8 +59,14 @@ def traffic_shares(experiment: Experiment, belief: Belief | None, now: float) ->
     shares = dict.fromkeys((arm.name for arm in experiment.arms), 0.0)
     document = build_document(experiment, belief, now)
     if document.arms and not document.archived:
-        odds = Odds(document)
-        shares.update(zip(odds.names, odds.among(odds.all_rows, odds.no_context), strict=True))
+        propensities = Propensities(document)
+        shares.update(
+            zip(
+                propensities.names,
+                propensities.among(propensities.all_rows, propensities.no_context),
+                strict=True,
+            )
+        )
     return shares
 
 

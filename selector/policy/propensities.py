@@ -11,7 +11,7 @@ from selector.bandit.matching import shares, spread
 from selector.policy.schema import PolicyDocument
 
 
-class Odds:
+class Propensities:
     """A document's rules, over rows: positions in its list of arms."""
 
     def __init__(self, document: PolicyDocument) -> None:

@@ -4,12 +4,12 @@ from collections.abc import Hashable, Sequence
 from itertools import accumulate, compress
 
 from selector.bandit.arrays import Floats, Seeds
-from selector.limits import MAX_CACHED_ODDS
+from selector.limits import MAX_CACHED_PROPENSITIES
 
 _OVERHEAD = 12  # What an empty cache entry weighs, counted in probabilities.
 
 
-class Lottery:
+class Sampler:
     """Arms with no chance are left out, so rounding can never choose one."""
 
     __slots__ = ("control_chance", "edges", "probabilities", "race", "restricted", "rows")
@@ -23,18 +23,18 @@ class Lottery:
         self.race: tuple[Seeds, Floats] | None = None  # Set by the first sticky request.
 
 
-class LotteryCache(dict[Hashable, Lottery]):
+class SamplerCache(dict[Hashable, Sampler]):
     """Starts afresh when full, which also drops what replaced policies left behind."""
 
     weight = 0
 
-    def add(self, key: Hashable, lottery: Lottery, arms: int) -> None:
-        if self.weight + arms + _OVERHEAD > MAX_CACHED_ODDS:
+    def add(self, key: Hashable, sampler: Sampler, arms: int) -> None:
+        if self.weight + arms + _OVERHEAD > MAX_CACHED_PROPENSITIES:
             self.clear()
             self.weight = 0
         self.weight += arms + _OVERHEAD
-        self[key] = lottery
+        self[key] = sampler
 
 
-CACHE = LotteryCache()
+CACHE = SamplerCache()
 """One for the process, so that its bound holds however many experiments there are."""

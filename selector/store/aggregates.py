@@ -13,7 +13,7 @@ import numpy as np
 from selector.bandit.arrays import Floats, Ints
 from selector.bandit.contextual import features
 from selector.bandit.counts.bootstrap import moment_count
-from selector.bandit.counts.periods import ERAS, PERIODS, Resolution
+from selector.bandit.counts.periods import COARSE_BUCKETS, PERIODS, Resolution
 from selector.bandit.counts.tally import Tally
 from selector.errors import TooLarge
 from selector.experiments.experiment import Experiment
@@ -38,12 +38,12 @@ class Counted(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cells:
+class AggregateRows:
     periods: Ints  # [rows, 2 + PERIOD_SUMS]
     replicates: Ints  # [rows, 2 + (1 + R) × moments], by era
 
     @classmethod
-    def decode(cls, experiment: Experiment, periods: bytes, replicates: bytes) -> "Cells":
+    def decode(cls, experiment: Experiment, periods: bytes, replicates: bytes) -> "AggregateRows":
         moments = sum(moment_count(features.width(experiment.options.features)))
         sums = (1 + experiment.options.replicates) * moments
         return cls(
@@ -55,9 +55,10 @@ class Cells:
     def size(self) -> int:
         return self.periods.nbytes + self.replicates.nbytes
 
-    def merged(self, now: float, cuts: Sequence[int]) -> "Cells":
-        return Cells(
-            _merge(self.periods, PERIODS, now, cuts), _merge(self.replicates, ERAS, now, cuts)
+    def merged(self, now: float, cuts: Sequence[int]) -> "AggregateRows":
+        return AggregateRows(
+            _merge(self.periods, PERIODS, now, cuts),
+            _merge(self.replicates, COARSE_BUCKETS, now, cuts),
         )
 
     def counted(self, experiment: Experiment, now: float) -> Counted:
@@ -67,7 +68,9 @@ class Cells:
         if experiment.exclusions:
             periods = _outside(experiment, periods, periods[:, START] + 1)
             # A span begins and ends between periods, but an era may have been cut before it was.
-            replicates = _outside(experiment, replicates, ERAS.bounds(replicates[:, START], now)[1])
+            replicates = _outside(
+                experiment, replicates, COARSE_BUCKETS.bounds(replicates[:, START], now)[1]
+            )
         held = (periods[:, ARM] == HOLDOUT).any()
         return Counted(
             _tally(experiment, periods, replicates, 0, len(experiment.arms), now),
@@ -151,7 +154,7 @@ def _tally(
 
 def _faded(replicates: Ints, half_life_s: float, first: int, arms: int, now: float) -> Floats:
     """Each arm's sums with older eras weighing less. Age counts from the newest era."""
-    middles = np.mean(ERAS.bounds(replicates[:, START], now), axis=0)
+    middles = np.mean(COARSE_BUCKETS.bounds(replicates[:, START], now), axis=0)
     weights = np.exp2((middles - middles.max(initial=0)) / half_life_s)
     owned = replicates[:, ARM] == np.arange(first, first + arms)[:, None]
     faded: Floats = (owned * weights) @ replicates[:, SUMS:]

@@ -16,7 +16,7 @@ from msgspec import Struct
 from selector.errors import AdpickError
 from selector.experiments.experiment import Experiment
 from selector.settings import Settings
-from selector.store.aggregates import Cells, encode
+from selector.store.aggregates import AggregateRows, encode
 from selector.store.connection import FORMAT, NEXT_STAMP, ShardKeys, Wiped, reaching
 
 OUTCOMES = ("counted", "duplicate", "late", "orphan", "waiting", "rejected", "ignored")
@@ -62,7 +62,7 @@ class Head(Struct, frozen=True, kw_only=True):
     installation: str
     shards: int
     offset: int = 0  # Of the next block.
-    read_to_ms: int = 0
+    watermark_ms: int = msgspec.field(default=0, name="read_to_ms")
     accounting: dict[str, int] = msgspec.field(
         default_factory=lambda: dict.fromkeys(("read", *OUTCOMES), 0)
     )
@@ -93,7 +93,7 @@ class Update:
     """What folding some blocks changed."""
 
     cursor: bytes
-    cells: dict[int, Cells] = field(default_factory=dict)  # By experiment number.
+    cells: dict[int, AggregateRows] = field(default_factory=dict)  # By experiment number.
     chunks: dict[str, list[bytes]] = field(default_factory=dict)  # To append, by ledger.
     expired: dict[str, int] = field(default_factory=dict)  # How many chunks each ledger then drops.
 
@@ -183,12 +183,12 @@ class ShardStore:
             raise HeadMoved
         writes = []
         for experiment, *rows in zip(experiments, strings[::2], strings[1::2], strict=True):
-            cells = Cells.decode(experiment, *rows).merged(now, experiment.cuts)
+            cells = AggregateRows.decode(experiment, *rows).merged(now, experiment.cuts)
             self._merged_sizes[experiment.number] = cells.size
             writes += self._cell_writes(b"SET", experiment.number, cells)
         await self._write(head, head, writes)
 
-    def _cell_writes(self, command: bytes, number: int, cells: Cells) -> list[_Write]:
+    def _cell_writes(self, command: bytes, number: int, cells: AggregateRows) -> list[_Write]:
         periods, replicates = self._keys.tally(number)
         return [
             (periods, command, encode(cells.periods)),

@@ -12,7 +12,7 @@ from selector.bandit.belief import Belief
 from selector.bandit.counts.tally import Tally
 from selector.experiments.experiment import Experiment
 from selector.settings import Settings
-from selector.store.aggregates import Cells, Counted
+from selector.store.aggregates import AggregateRows, Counted
 from selector.store.connection import TIMEOUT_S, Wiped, connect, reaching
 from selector.store.feed import Feed, FeedStore
 from selector.store.shard import Head, ShardStore
@@ -23,12 +23,12 @@ _TREND_POINTS = 1000
 @dataclass(frozen=True)
 class Progress:
     accounting: dict[str, int]
-    read_to: float  # Everything published before this time is counted. 0 while that is unknown.
+    watermark: float  # Everything published before this time is counted. 0 while that is unknown.
 
     @classmethod
     def of(cls, heads: Sequence[Head]) -> "Progress":
         totals = {name: sum(h.accounting[name] for h in heads) for name in heads[0].accounting}
-        return cls(totals, min(head.read_to_ms for head in heads) / 1000)
+        return cls(totals, min(head.watermark_ms for head in heads) / 1000)
 
 
 class TrendPoint(Struct):
@@ -68,7 +68,9 @@ class Store:
         [cells], _ = await self.cells([experiment])
         return cells.counted(experiment, now)
 
-    async def cells(self, experiments: Sequence[Experiment]) -> tuple[list[Cells], Progress]:
+    async def cells(
+        self, experiments: Sequence[Experiment]
+    ) -> tuple[list[AggregateRows], Progress]:
         """Every shard's rows for each experiment, and how far those rows go."""
         numbers = [experiment.number for experiment in experiments]
         reads = await asyncio.gather(*(shard.read(numbers) for shard in await self.shards()))
@@ -77,7 +79,7 @@ class Store:
             raise Wiped("Redis is being rebuilt")
         joined = [b"".join(parts) for parts in zip(*strings, strict=True)]
         rows = zip(experiments, joined[::2], joined[1::2], strict=True)
-        return [Cells.decode(*each) for each in rows], Progress.of(heads)
+        return [AggregateRows.decode(*each) for each in rows], Progress.of(heads)
 
     async def read_feed(self, cursor: int) -> Feed:
         with reaching(self._settings):

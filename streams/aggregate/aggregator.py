@@ -56,7 +56,7 @@ class Fold:
     async def _take(self, owned: list[TopicPartition], cluster: Cluster, member: Member) -> None:
         self._shards = {each: self._shards[each] for each in owned if each in self._shards}
         self._wiring.owned = {each.partition for each in owned}
-        self._wiring.vitals.shards.set(len(owned))
+        self._wiring.health.shards.set(len(owned))
         for partition in owned:
             if partition not in self._shards:
                 self._shards[partition] = await persist(
@@ -94,7 +94,7 @@ class Fold:
             now = time.monotonic()
             if fetched or not self._shards:
                 moved_at = now
-                self._wiring.vitals.progress("fold")
+                self._wiring.health.progress("fold")
             elif now - moved_at > _STUCK_AFTER_S:
                 raise TimeoutError("no block has come, not even a heartbeat")
             if now >= commit_at:
@@ -125,6 +125,6 @@ class Fold:
     async def _report(self, cluster: Cluster, member: Member) -> None:
         offsets = {partition: shard.head.offset for partition, shard in self._shards.items()}
         ends = await cluster.ends(list(offsets))
-        self._wiring.vitals.lag("fold", sum(max(ends[p] - offsets[p], 0) for p in offsets))
+        self._wiring.health.lag("fold", sum(max(ends[p] - offsets[p], 0) for p in offsets))
         if offsets:
             await member.commit(offsets)

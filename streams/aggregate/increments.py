@@ -8,10 +8,10 @@ import numpy as np
 
 from selector.bandit.arrays import Encoded, Ints, Seeds
 from selector.bandit.counts import bootstrap
-from selector.bandit.counts.periods import ERAS, PERIODS, Resolution
+from selector.bandit.counts.periods import COARSE_BUCKETS, PERIODS, Resolution
 from selector.experiments.experiment import Experiment
 from selector.store import aggregates as cells
-from selector.store.aggregates import ARM_BITS, HOLDOUT, PERIOD_SUMS, SUMS, Cells, runs
+from selector.store.aggregates import ARM_BITS, HOLDOUT, PERIOD_SUMS, SUMS, AggregateRows, runs
 from streams.blocks import Rows
 
 _MOMENTS_PER_STEP = 4_000_000
@@ -50,9 +50,9 @@ class Increments:
                 )
             )
 
-    def cells(self, now: float) -> dict[int, Cells]:
+    def cells(self, now: float) -> dict[int, AggregateRows]:
         """By experiment number."""
-        found: dict[int, Cells] = {}
+        found: dict[int, AggregateRows] = {}
         for parts in self._events.values():
             events = _Events(*map(np.concatenate, zip(*parts, strict=True)))
             for experiment, alike in self._alike(events):
@@ -72,11 +72,11 @@ class Increments:
             yield self._experiments[members[0]], events.take(chosen)
 
 
-def _cells(events: _Events, like: Experiment, now: float) -> dict[int, Cells]:
+def _cells(events: _Events, like: Experiment, now: float) -> dict[int, AggregateRows]:
     rewards = events.clicked * (events.amounts if like.options.reward == "value" else 1)
     periods = _by_experiment(_period_rows(events, rewards, like, now))
     replicates = _by_experiment(_replicate_rows(events, rewards, like, now))
-    return {number: Cells(periods[number], replicates[number]) for number in periods}
+    return {number: AggregateRows(periods[number], replicates[number]) for number in periods}
 
 
 def _group(
@@ -110,7 +110,9 @@ def _period_rows(events: _Events, rewards: Ints, like: Experiment, now: float) -
 def _replicate_rows(events: _Events, rewards: Ints, like: Experiment, now: float) -> Ints:
     replicates = like.options.replicates
     split, rest = bootstrap.moment_count(events.features.shape[1])
-    order, firsts, rows = _group(events, ERAS, like, now, (1 + replicates) * (split + rest))
+    order, firsts, rows = _group(
+        events, COARSE_BUCKETS, like, now, (1 + replicates) * (split + rest)
+    )
     sums = rows[:, SUMS:].reshape(len(rows), 1 + replicates, split + rest)
     groups = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(order)))
     step = _MOMENTS_PER_STEP // (split + replicates)

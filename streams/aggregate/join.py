@@ -167,7 +167,7 @@ class Join:
         kept = clicks.compress(copy_numbers(clicks) + earlier < _MOST_WAITING_COPIES)
         self._count(waiting=len(kept), duplicate=len(clicks) - len(kept))
         if len(kept):
-            waiting.add(kept, max(int(kept["at"].max()), self.cursor.read_to_ms))
+            waiting.add(kept, max(int(kept["at"].max()), self.cursor.watermark_ms))
 
     def _release_waiting(self, ids: Rows) -> tuple[Ints, Rows]:
         """The clicks that waited for these ids, oldest first, each with its id's index."""

@@ -63,7 +63,7 @@ class Shard:
         head = replace(
             self.head,
             offset=self.offset,
-            read_to_ms=self._join.cursor.read_to_ms,
+            watermark_ms=self._join.cursor.watermark_ms,
             accounting=dict(self._join.accounting),
             rebuilding=rebuilding,
         )
@@ -72,7 +72,7 @@ class Shard:
             await persist("letters", partial(self._wiring.publisher.dead_letters, letters))
         await persist("commit", lambda: self._store.commit(self.head, head, update))
         before, self.head, self._letters = self.head.accounting, head, []
-        self._wiring.vitals.count({name: n - before[name] for name, n in head.accounting.items()})
+        self._wiring.health.count({name: n - before[name] for name, n in head.accounting.items()})
         await self._merge_rows()
         return sum(cells.size for cells in update.cells.values())
 

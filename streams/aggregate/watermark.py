@@ -15,7 +15,7 @@ class Seen(Struct, array_like=True):
     partition: int
     epoch: int = 0
     end: int = 0
-    read_to_ms: int = 0
+    watermark_ms: int = 0
 
 
 class Cursor(Struct, dict=True):
@@ -23,7 +23,8 @@ class Cursor(Struct, dict=True):
     partitions: dict[str, int] = {}
     listed_at_ms: int = 0  # A stale worker's older list of partitions does not replace this one.
     ledgers: list[str] = []
-    read_to_ms: int = 0  # Every input partition has been read up to this time.
+    # Every input partition has been read up to this time.
+    watermark_ms: int = msgspec.field(default=0, name="read_to_ms")
     horizon_ms: int = 0  # That, less the grace. Join state due before it is gone.
 
     def __post_init__(self) -> None:
@@ -52,7 +53,7 @@ class Cursor(Struct, dict=True):
                 continue
             firsts[index] = first = seen.end if source.epoch == seen.epoch else 0
             seen.epoch, seen.end = source.epoch, max(first, source.end)
-            seen.read_to_ms = max(seen.read_to_ms, source.read_to_ms)
+            seen.watermark_ms = max(seen.watermark_ms, source.watermark_ms)
         return firsts
 
     def advance(self, block: Block) -> None:
@@ -62,9 +63,9 @@ class Cursor(Struct, dict=True):
         if block.sent_ms >= self.listed_at_ms:
             self.partitions, self.listed_at_ms = block.partitions, block.sent_ms
         slowest = min(
-            self.sources[self.position(topic, partition)].read_to_ms
+            self.sources[self.position(topic, partition)].watermark_ms
             for topic, count in self.partitions.items()
             for partition in range(count)
         )
-        self.read_to_ms = max(self.read_to_ms, slowest)
-        self.horizon_ms = max(self.horizon_ms, self.read_to_ms - block.grace_ms)
+        self.watermark_ms = max(self.watermark_ms, slowest)
+        self.horizon_ms = max(self.horizon_ms, self.watermark_ms - block.grace_ms)

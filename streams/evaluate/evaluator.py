@@ -21,7 +21,7 @@ from selector.errors import StaleRevision, Unavailable
 from selector.experiments.experiment import Experiment
 from selector.kafka.clients import Message
 from selector.kafka.messages import Alert
-from selector.store.aggregates import Cells
+from selector.store.aggregates import AggregateRows
 from streams.evaluate.schedule import ASSESS_S, Case
 from streams.wiring import Wiring
 
@@ -89,9 +89,9 @@ class Judge:
         return numbers
 
     async def _due(self) -> set[int]:
-        read_to, now = (await self._wiring.store.progress()).read_to, time.time()
+        watermark, now = (await self._wiring.store.progress()).watermark, time.time()
         for case in self._cases.values():
-            if read_to >= case.due_read_to:
+            if watermark >= case.due_watermark:
                 case.hurry()
         return {number for number, case in self._cases.items() if now >= case.due_at}
 
@@ -105,7 +105,7 @@ class Judge:
         for experiment, rows in zip(experiments, cells, strict=True):
             try:
                 beliefs[experiment.name], assessment = self._weigh(
-                    experiment, rows, now, progress.read_to
+                    experiment, rows, now, progress.watermark
                 )
             except Exception as error:  # One experiment must not stop the rest, nor the counting.
                 await self._give_up(experiment, error, now)
@@ -120,13 +120,13 @@ class Judge:
         await self._rest(spent_s)
 
     def _weigh(
-        self, experiment: Experiment, rows: Cells, now: float, read_to: float
+        self, experiment: Experiment, rows: AggregateRows, now: float, watermark: float
     ) -> tuple[Belief, Assessment | None]:
         case, counted = self._cases[experiment.number], rows.counted(experiment, now)
         if now < case.due_at:
             return believe(experiment, counted.tally, now), None
-        assessment = assess(experiment, *counted, now, read_to)
-        case.schedule(experiment, counted.tally, now, read_to)
+        assessment = assess(experiment, *counted, now, watermark)
+        case.schedule(experiment, counted.tally, now, watermark)
         return assessment.belief, assessment
 
     async def _give_up(self, experiment: Experiment, error: Exception, now: float) -> None:

@@ -17,7 +17,7 @@ _TREND_STEPS = 50  # A point is kept each time the experiment has grown older by
 class Case:
     assessed_at: float = 0
     due_at: float = 0
-    due_read_to: float = math.inf  # When its next click window closes.
+    due_watermark: float = math.inf  # When its next click window closes.
     published: bytes = b""
     state: str = ""
     trend_at: float = 0
@@ -27,17 +27,17 @@ class Case:
         self.due_at = min(self.due_at, self.assessed_at + every_s)
 
     def postpone(self, now: float) -> None:
-        self.assessed_at, self.due_at, self.due_read_to = now, now + _SWEEP_S, math.inf
+        self.assessed_at, self.due_at, self.due_watermark = now, now + _SWEEP_S, math.inf
 
-    def schedule(self, experiment: Experiment, tally: Tally, now: float, read_to: float) -> None:
+    def schedule(self, experiment: Experiment, tally: Tally, now: float, watermark: float) -> None:
         """With no new event, a verdict can change only as a window closes or as time is served."""
         self.postpone(now)
         closes = tally.ends + experiment.options.click_window_s
         old_enough = experiment.created_at + experiment.options.min_duration_s
         if old_enough > now:
             self.due_at = min(self.due_at, old_enough)
-        moments = [*closes[closes > read_to][:1].tolist(), old_enough]
-        self.due_read_to = min((each for each in moments if each > read_to), default=math.inf)
+        moments = [*closes[closes > watermark][:1].tolist(), old_enough]
+        self.due_watermark = min((each for each in moments if each > watermark), default=math.inf)
 
     def trend_point(self, experiment: Experiment, report: Report, now: float) -> TrendPoint | None:
         step_s = (now - experiment.created_at) / _TREND_STEPS

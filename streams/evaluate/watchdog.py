@@ -17,19 +17,19 @@ SURGE_S, SURGE_LETTERS, SURGE_SHARE = 60, 100, 0.01
 STALL_S, STALL_EVENTS = 120, 100
 
 
-class Reading(NamedTuple):
+class ProgressSample(NamedTuple):
     at: float
     progress: Progress
 
 
 async def run_watchdog(wiring: Wiring) -> None:
     """Until this worker no longer leads."""
-    readings: deque[Reading] = deque(maxlen=2 * STALL_S // EVERY_S + 2)
+    readings: deque[ProgressSample] = deque(maxlen=2 * STALL_S // EVERY_S + 2)
     answered_at = time.time()
     while wiring.leading:
         await asyncio.sleep(EVERY_S)
         try:
-            readings.append(Reading(time.time(), await wiring.store.progress()))
+            readings.append(ProgressSample(time.time(), await wiring.store.progress()))
         except Wiped:
             continue  # Fold has said so.
         except Unavailable as error:
@@ -41,7 +41,7 @@ async def run_watchdog(wiring: Wiring) -> None:
             await wiring.alarms.sound(kind, message)
 
 
-def troubles(readings: Sequence[Reading]) -> Iterator[tuple[str, str]]:
+def troubles(readings: Sequence[ProgressSample]) -> Iterator[tuple[str, str]]:
     """Each alert's kind and message, from readings in order of time."""
     now, progress = readings[-1]
 
@@ -49,7 +49,7 @@ def troubles(readings: Sequence[Reading]) -> Iterator[tuple[str, str]]:
         earlier = [each for each in readings if each.at <= now - seconds] or [readings[0]]
         return progress.accounting[outcome] - earlier[-1].progress.accounting[outcome]
 
-    behind_s = now - (progress.read_to or readings[0].at)
+    behind_s = now - (progress.watermark or readings[0].at)
     if behind_s > LAG_S and now - readings[0].at > 5 * EVERY_S:
         yield "lag", f"Counting is {behind_s:,.0f} s behind the input topics."
     # Other traffic on a shared topic must neither dilute a surge nor hide a stall.

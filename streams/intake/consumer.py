@@ -94,7 +94,7 @@ class Intake:
             batches.append(Batch(each.source(), self._readers[partition.topic], records))
         await dispatch(self._wiring, new_block(self._wiring), batches)
         self._moved_at = time.monotonic()
-        self._wiring.vitals.progress("intake")
+        self._wiring.health.progress("intake")
 
     async def _heartbeat(self) -> None:
         """Tells every shard how far each partition has been read, idle ones included."""
@@ -127,23 +127,23 @@ class Intake:
             return
         try:
             async with asyncio.timeout(HEARTBEAT_S):
-                slowest = (await self._wiring.store.progress()).read_to
+                slowest = (await self._wiring.store.progress()).watermark
         except (Unavailable, TimeoutError):
             return  # Nothing is being folded, and the blocks wait in Kafka.
         limit_ms = (slowest + max(self._wiring.settings.grace_s, _LEAST_LOOKAHEAD_S)) * 1000
         self._member.check()
         for partition, each in self._inputs.items():
-            if each.read_to_ms <= limit_ms:
+            if each.watermark_ms <= limit_ms:
                 each.read_while_ahead = 0
                 self._member.consumer.resume(partition)
             elif each.read_while_ahead > _RECORDS_AHEAD:
                 self._member.consumer.pause(partition)
 
     def _check_progress(self, lags: dict[TopicPartition, int]) -> None:
-        vitals, paused = self._wiring.vitals, self._member.consumer.paused()
-        vitals.lag("intake", sum(lags.values()))
+        health, paused = self._wiring.health, self._member.consumer.paused()
+        health.lag("intake", sum(lags.values()))
         if not any(lag for partition, lag in lags.items() if partition not in paused):
             self._moved_at = time.monotonic()
-            vitals.progress("intake")
+            health.progress("intake")
         elif time.monotonic() - self._moved_at > _STUCK_AFTER_S:
             raise TimeoutError("there are records to read, but none comes")

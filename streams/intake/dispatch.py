@@ -73,5 +73,5 @@ def _halves(batches: Sequence[Batch]) -> tuple[Sequence[Batch], Sequence[Batch]]
         return batches[: len(batches) // 2], batches[len(batches) // 2 :]
     source, read, records = batches[0]
     middle = len(records) // 2
-    partway = replace(source, end=records[middle].offset, read_to_ms=0)
+    partway = replace(source, end=records[middle].offset, watermark_ms=0)
     return [Batch(partway, read, records[:middle])], [Batch(source, read, records[middle:])]

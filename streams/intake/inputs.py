@@ -22,7 +22,7 @@ class Input:
     partition: TopicPartition
     epoch: int
     end: int  # Everything before it has been sent on.
-    read_to_ms: int = 0
+    watermark_ms: int = 0
     goal: tuple[int, int] | None = None  # An end offset, and a time just before it was fetched.
     read_while_ahead: int = 0
 
@@ -33,13 +33,13 @@ class Input:
             # The median, so that a wild timestamp can neither hold time back nor push it on.
             sample = records[:: len(records) // _TIMES_SAMPLED + 1]
             times = [r.timestamp for r in sample if r.timestamp <= known_to_ms]
-            self.read_to_ms = max(self.read_to_ms, statistics.median_low(times or [0]))
+            self.watermark_ms = max(self.watermark_ms, statistics.median_low(times or [0]))
         if self.goal and end >= self.goal[0]:
-            self.read_to_ms, self.goal = max(self.read_to_ms, self.goal[1]), None
+            self.watermark_ms, self.goal = max(self.watermark_ms, self.goal[1]), None
 
     def source(self) -> Source:
         topic, number = self.partition
-        return Source(topic, number, self.epoch, self.end, self.read_to_ms)
+        return Source(topic, number, self.epoch, self.end, self.watermark_ms)
 
     def committable(self) -> OffsetAndMetadata:
         return OffsetAndMetadata(self.end, f"{_EPOCH}{self.epoch}")

@@ -19,9 +19,9 @@ LATER = START + 86_400
 CLEAR = tally_of(np.full((10, 2), 1000), [[10, 30]] * 10)
 
 
-def assessed(tally=CLEAR, experiment=None, read_to=LATER, held=None, **options):
+def assessed(tally=CLEAR, experiment=None, watermark=LATER, held=None, **options):
     experiment = experiment or experiment_of(len(tally.counts), **options)
-    return assess(experiment, tally, held, LATER, read_to)
+    return assess(experiment, tally, held, LATER, watermark)
 
 
 def with_arm(experiment, row, **changes):
@@ -63,16 +63,16 @@ def test_arms_that_are_alike_stop_without_claiming_a_lift():
 
 
 def test_serving_uses_open_click_windows_and_a_verdict_does_not():
-    early = assessed(read_to=START + 1809)
+    early = assessed(watermark=START + 1809)
     assert early.verdict is None and "click window of 1,800 s" in early.report.why_not_stopped
     assert early.report.state == "running" and early.report.arms[1].probability > 0.95
     assert not early.report.lift_established
-    assert assessed(read_to=START + 1900).verdict.winner == "b"
+    assert assessed(watermark=START + 1900).verdict.winner == "b"
 
 
 def test_an_arm_whose_clicks_are_slow_does_not_lose():
     tally = tally_of(np.full((40, 2), 2000), [[20, 22]] * 5 + [[20, 1]] * 35)
-    assert assessed(tally, read_to=START + 1850).verdict is None
+    assert assessed(tally, watermark=START + 1850).verdict is None
     assert assessed(tally).verdict.winner == "a"
 
 

@@ -11,13 +11,13 @@ RATES = np.array([0.005, 0.007, 0.011])
 TIME = np.arange(PERIODS)[:, None]
 
 
-def assessed(levels=1, *, size=3000, seed=0, seen=1, experiment=None, read_to=END + 1800):
+def assessed(levels=1, *, size=3000, seed=0, seen=1, experiment=None, watermark=END + 1800):
     """Traffic whose probabilities wander. `levels` scales rates, `seen` the impressions logged."""
     rng = np.random.default_rng(seed)
     chances = rng.dirichlet([0.7] * 3, PERIODS) * 0.97 + 0.01
     shown = rng.binomial(rng.multinomial(size, chances), seen)
     tally = tally_of(shown, rng.binomial(shown, RATES * levels), seed=seed, probabilities=chances)
-    return assess(experiment or experiment_of(3), tally, None, read_to, read_to)
+    return assess(experiment or experiment_of(3), tally, None, watermark, watermark)
 
 
 def warned(*args, **kwargs):
@@ -42,7 +42,7 @@ def test_silence_holds_the_verdict():
 
 
 def test_clicks_that_are_merely_on_their_way_are_no_silence():
-    assert warned(TIME < 55, size=1_000_000, read_to=END) == []
+    assert warned(TIME < 55, size=1_000_000, watermark=END) == []
 
 
 def test_never_a_click_is_silence_too():

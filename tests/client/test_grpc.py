@@ -105,8 +105,8 @@ def test_grpc_and_http_make_the_same_decisions(live):
         ({"arms": ["a"] * (limits.MAX_ARMS + 5)}, Code.INVALID_ARGUMENT, 400),
         ({"slots": 0}, Code.INVALID_ARGUMENT, 400),
         ({"candidates": [{"id": "x"}]}, Code.INVALID_ARGUMENT, 400),
-        ({"context": {"x": "y" * limits.MAX_ECHO_BYTES}}, Code.RESOURCE_EXHAUSTED, 413),
-        ({"context": {"x": [0] * limits.MAX_ECHO_BYTES}}, Code.RESOURCE_EXHAUSTED, 413),
+        ({"context": {"x": "y" * limits.MAX_CONTEXT_BYTES}}, Code.RESOURCE_EXHAUSTED, 413),
+        ({"context": {"x": [0] * limits.MAX_CONTEXT_BYTES}}, Code.RESOURCE_EXHAUSTED, 413),
         ({"context": json.loads('{"x":' * 30 + "1" + "}" * 30)}, Code.INVALID_ARGUMENT, 400),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 from selector.experiments.changes import apply_spec
 from selector.experiments.experiment import Spec
 from selector.kafka.control import ControlLog
-from selector.offline.tables.reader import Reading
+from selector.offline.tables.reader import ReadOptions
 from selector.ops import replay as replayer
 from tests.support.waiting import wait_for
 
@@ -47,7 +47,7 @@ def test_a_log_counts_once_in_each_experiment_however_it_is_replayed(
     assert "300 rows were replayed before" in adpick(*command(settings, resaved)).stdout
     assert counts(stack, read=660) == COUNTS
 
-    log = replayer.read_click_log(path, "item", "tapped", Reading())
+    log = replayer.read_click_log(path, "item", "tapped", ReadOptions())
     monkeypatch.setattr(replayer, "PART_ROWS", 100)
     monkeypatch.setattr(replayer, "_BATCH_ROWS", 50)
 
@@ -62,7 +62,7 @@ def test_a_log_counts_once_in_each_experiment_however_it_is_replayed(
 
 
 def test_a_repeat_days_later_sends_the_first_replays_very_records(saved, settings, monkeypatch):
-    log = replayer.read_click_log(saved(LOG), "item", "tapped", Reading())
+    log = replayer.read_click_log(saved(LOG), "item", "tapped", ReadOptions())
     sent = []
 
     async def record(self, impressions, clicks):

@@ -14,7 +14,7 @@ from selector.bandit.contextual.features import Feature
 from selector.errors import AdpickError, Conflict, TooLarge
 from selector.events.schema import decode_impression
 from selector.experiments.experiment import Verdict
-from selector.policy import sampler as lottery
+from selector.policy import sampler
 from selector.policy.choice import Policy
 from selector.policy.document import build_document, traffic_shares
 from tests.policy.making import WINS, belief, chances, document, experiment, request
@@ -233,13 +233,13 @@ def test_slots_cannot_multiply_a_large_context():
 
 
 def test_the_cache_of_subsets_is_bounded_and_stays_right(monkeypatch):
-    monkeypatch.setattr(lottery, "MAX_CACHED_ODDS", 100)
+    monkeypatch.setattr(sampler, "MAX_CACHED_PROPENSITIES", 100)
     policy = Policy(build_document(experiment("abcdefgh"), None, 0))
     for eligible in itertools.combinations("abcdefgh", 4):
         decision = policy.select(request(arms=eligible))
         assert decision.arm in eligible
         assert decision.probability == approx(1 / 4)
-        assert sum(len(cached.rows) for cached in lottery.CACHE.values()) <= 100
+        assert sum(len(cached.rows) for cached in sampler.CACHE.values()) <= 100
 
 
 def test_a_new_policy_does_not_see_the_subsets_of_the_old_one():

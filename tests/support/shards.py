@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from selector.events.mapping import read_click, read_impression
 from selector.experiments.changes import apply_spec
 from selector.experiments.experiment import Spec
-from selector.store.aggregates import Cells, encode
+from selector.store.aggregates import AggregateRows, encode
 from selector.store.shard import Head
 from streams import blocks
 from streams.aggregate.join import Join
@@ -46,15 +46,15 @@ class MemoryShard:
         self.experiments[1] = replace(experiment, number=1)
         self.targets.learn(self.experiments.values())
 
-    def block(self, events=(), at=NOW, read_to=None, **fields):
-        """Events published at `at`. `read_to` holds topics back that would have reached it."""
+    def block(self, events=(), at=NOW, watermark=None, **fields):
+        """Events published at `at`. `watermark` holds topics back that would have reached it."""
         records = defaultdict(list)
         for topic, event in events:
             value = orjson.dumps(event) if isinstance(event, dict) else event
             record = Record(self._ends[topic], at * 1000, value)
             records[topic].append(record)
             self._ends[topic] += 1
-        times = dict.fromkeys(_READERS, at) | (read_to or {})
+        times = dict.fromkeys(_READERS, at) | (watermark or {})
         template = Block(
             format=blocks.FORMAT,
             sent_ms=at * 1000,
@@ -91,7 +91,7 @@ class MemoryShard:
 
     @property
     def cells(self):
-        return Cells.decode(self.experiments[1], *self._rows)
+        return AggregateRows.decode(self.experiments[1], *self._rows)
 
     @property
     def tally(self):

@@ -4,8 +4,8 @@ import pytest
 
 from selector.store.store import Progress
 from streams.alarms import MOST_OF_A_KIND, QUIET_S, Alarms
-from streams.evaluate.watchdog import EVERY_S, Reading, troubles
-from streams.health import STALLED_AFTER_S, Vitals
+from streams.evaluate.watchdog import EVERY_S, ProgressSample, troubles
+from streams.health import STALLED_AFTER_S, WorkerHealth
 
 START = 1_800_000_000
 
@@ -20,7 +20,9 @@ def kinds(*phases):
                 START + len(readings) * EVERY_S,
                 totals | {"read": sum(totals.values())},
             )
-            readings.append(Reading(at, Progress(accounting=accounting, read_to=at - behind_s)))
+            readings.append(
+                ProgressSample(at, Progress(accounting=accounting, watermark=at - behind_s))
+            )
     return [kind for kind, _ in troubles(readings)]
 
 
@@ -89,11 +91,11 @@ async def test_one_cause_in_a_thousand_experiments_does_not_flood(clock):
 
 
 def test_a_worker_is_healthy_only_while_both_stages_make_progress(clock):
-    vitals = Vitals()
-    assert vitals.stalled() == ["intake", "fold"]
-    vitals.progress("fold")
+    health = WorkerHealth()
+    assert health.stalled() == ["intake", "fold"]
+    health.progress("fold")
     clock.now += STALLED_AFTER_S - 1
-    vitals.progress("intake")
-    assert vitals.stalled() == []
+    health.progress("intake")
+    assert health.stalled() == []
     clock.now += 1
-    assert vitals.stalled() == ["fold"]
+    assert health.stalled() == ["fold"]

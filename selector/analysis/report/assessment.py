@@ -28,14 +28,14 @@ class Assessment:
 
 
 def assess(
-    experiment: Experiment, tally: Tally, holdout: Tally | None, now: float, read_to: float
+    experiment: Experiment, tally: Tally, holdout: Tally | None, now: float, watermark: float
 ) -> Assessment:
-    """`read_to` is the time up to which both input topics have been counted."""
+    """`watermark` is the time up to which both input topics have been counted."""
     options, live = experiment.options, live_arms(experiment)
     known = estimate(tally, options, live)
     belief, posterior = belief_from(experiment, known), known.posterior.pick(live)
-    ranks, closed = standing(posterior), closed_view(experiment, known, read_to)
-    warnings = find_warnings(experiment, known, read_to)
+    ranks, closed = standing(posterior), closed_view(experiment, known, watermark)
+    warnings = find_warnings(experiment, known, watermark)
     outcome = judge(experiment, closed, ranks.pbest, warnings, now)
     arms = _arms(experiment, known, ranks, belief, now)
     leader, started = int(ranks.leader), bool(len(tally.starts))
@@ -58,7 +58,7 @@ def assess(
         why_not_stopped="It is about to stop." if isinstance(outcome, Verdict) else outcome,
         clicks_gained=gain if options.reward == "click" else None,
         value_gained=gain if options.reward == "value" else None,
-        holdout=holdout_of(experiment, tally, holdout, read_to),
+        holdout=holdout_of(experiment, tally, holdout, watermark),
         verdict=experiment.verdict,
         pinned=experiment.pinned,
         exclusions=experiment.exclusions,

@@ -45,7 +45,7 @@ def gain_over_even_split(experiment: Experiment, tally: Tally, rates: Floats) ->
 
 
 def holdout_of(
-    experiment: Experiment, tally: Tally, held: Tally | None, read_to: float
+    experiment: Experiment, tally: Tally, held: Tally | None, watermark: float
 ) -> Holdout | None:
     options = experiment.options
     shown = 0 if held is None else int(held.impressions.sum())
@@ -56,7 +56,7 @@ def holdout_of(
         return Holdout(impressions=shown, clicks=clicks, ctr=clicks / shown)
     pair, both = _side_by_side(tally, held), np.ones(2, np.bool_)
     lift, interval = relative_lift(estimate(pair, options, both).posterior, 0, 1)
-    closed = estimate(closed_part(pair, read_to - options.click_window_s), options, both)
+    closed = estimate(closed_part(pair, watermark - options.click_window_s), options, both)
     return Holdout(
         impressions=shown,
         clicks=clicks,

@@ -25,9 +25,9 @@ class Closed:
     posterior: Posterior
 
 
-def closed_view(experiment: Experiment, known: Estimate, read_to: float) -> Closed:
+def closed_view(experiment: Experiment, known: Estimate, watermark: float) -> Closed:
     live = live_arms(experiment)
-    closed = closed_part(known.tally, read_to - experiment.options.click_window_s)
+    closed = closed_part(known.tally, watermark - experiment.options.click_window_s)
     if closed is not known.tally:
         known = estimate(closed, experiment.options, live)
     return Closed(closed, known.posterior.pick(live))

@@ -21,10 +21,10 @@ _SETTLING_S = 30
 _RECENT_PERIODS = 128
 
 
-def find_warnings(experiment: Experiment, known: Estimate, read_to: float) -> list[Warning]:
+def find_warnings(experiment: Experiment, known: Estimate, watermark: float) -> list[Warning]:
     if experiment.archived or not len(known.tally.starts):
         return []
-    traffic = _Traffic(experiment, known, read_to)
+    traffic = _Traffic(experiment, known, watermark)
     return [*traffic.silence(), *traffic.surge(), *traffic.tiring(), *traffic.mismatch()]
 
 
@@ -40,8 +40,8 @@ def _in_time_order(experiment: Experiment, known: Estimate) -> Tally:
 class _Traffic:
     """The live arms' counts. Disabling an arm is one way to answer a warning about it."""
 
-    def __init__(self, experiment: Experiment, known: Estimate, read_to: float) -> None:
-        self.experiment, self.read_to = experiment, read_to
+    def __init__(self, experiment: Experiment, known: Estimate, watermark: float) -> None:
+        self.experiment, self.watermark = experiment, watermark
         self.tally = _in_time_order(experiment, known)
         self.live = live_arms(experiment)
         self.arms = [arm for arm in experiment.arms if arm.live]
@@ -136,7 +136,7 @@ class _Traffic:
         return max(float(squares.sum() / (counts[:, 0].sum() + 1)), 1)
 
     def _older_than(self, age_s: float) -> int:
-        return int(np.searchsorted(self.tally.ends, self.read_to - age_s, side="right"))
+        return int(np.searchsorted(self.tally.ends, self.watermark - age_s, side="right"))
 
 
 def _time(epoch_s: float) -> str:

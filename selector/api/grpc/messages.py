@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError, Message
 
 from selector.api.proto import adpick_v1_pb2 as pb
 from selector.errors import AdpickError, TooLarge
-from selector.limits import MAX_ARMS, MAX_CANDIDATES, MAX_ECHO_BYTES
+from selector.limits import MAX_ARMS, MAX_CANDIDATES, MAX_CONTEXT_BYTES
 from selector.policy.messages import Ad, Decision, SelectRequest, checked
 
 M = TypeVar("M", bound=Message)
@@ -61,8 +61,8 @@ def _write_impression(
 
 
 def _context(message: struct_pb2.Struct) -> dict[str, Any]:
-    if message.ByteSize() > _WIRE_GROWTH * MAX_ECHO_BYTES:
-        raise TooLarge(f"`context` has at most {MAX_ECHO_BYTES:,} bytes as JSON")
+    if message.ByteSize() > _WIRE_GROWTH * MAX_CONTEXT_BYTES:
+        raise TooLarge(f"`context` has at most {MAX_CONTEXT_BYTES:,} bytes as JSON")
     return {key: _plain(value) for key, value in message.fields.items()}
 
 

@@ -11,7 +11,11 @@ import numpy as np
 from selector.bandit.arrays import Flags, Floats, Ints
 from selector.bandit.contextual.features import STEPS, Feature
 from selector.bandit.contextual.pooling import Sums
-from selector.bandit.contextual.random_effects import Departures, draw_spreads, learn_departures
+from selector.bandit.contextual.random_effects import (
+    RandomEffects,
+    draw_spreads,
+    fit_random_effects,
+)
 from selector.bandit.counts.moments import unfold
 from selector.bandit.counts.tally import Tally
 from selector.bandit.rules import Rules
@@ -34,7 +38,7 @@ def fit(tally: Tally, features: Sequence[Feature], rules: Rules) -> Floats:
     sums = sums.times(_quietness(sums.bounded(), owners, ctr)).bounded()
 
     level_sd = min(rules.prior.clicks**-0.5, _WIDEST_LEVEL)
-    departures = learn_departures(sums[:1], owners, level_sd, mean / unit)
+    departures = fit_random_effects(sums[:1], owners, level_sd, mean / unit)
     rng = np.random.default_rng(0)  # A member keeps its draws from one fit to the next.
     spreads = draw_spreads(sums[:1], departures, len(xx) - 1, rng)
     # Doubled, weights of 0 and 1 have the mean and the variance of the data's own.
@@ -74,7 +78,7 @@ def _scale(tally: Tally, counts: Floats, sums: Floats, rules: Rules) -> tuple[fl
 
 def _quietness(sums: Sums, owners: Ints, ctr: float) -> float:
     """The rewards' variance over what a loose fit leaves of it. For clicks that is about one."""
-    adding = Departures(owners, np.eye(1 + len(owners))[0])
+    adding = RandomEffects(owners, np.eye(1 + len(owners))[0])
     loose = adding.pooled(sums[:1], np.full((1, owners[-1] + 1), _LOOSE_SPREAD)).weights()
     residuals = (sums.score - sums.gram @ loose)[..., 0, 0]
     # An unexplained impression for each arm, since a fit to few data explains them too well.
@@ -89,7 +93,7 @@ def _sum_of_squares(totals: Floats) -> float:
 
 
 def _members(
-    replicates: Sums, departures: Departures, spreads: Floats, rng: np.random.Generator
+    replicates: Sums, departures: RandomEffects, spreads: Floats, rng: np.random.Generator
 ) -> Floats:
     members, arms, size, _ = replicates.score.shape
     # Arms come first, so that adding one leaves the others' draws as they were.

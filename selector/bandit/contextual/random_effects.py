@@ -19,7 +19,7 @@ _LEAST_MEAN_TO_MULTIPLY = 0.1
 
 
 @dataclass(frozen=True)
-class Departures:
+class RandomEffects:
     owners: Ints  # [D - 1] the feature that each column belongs to
     level: Floats  # [D] the weights that one standard deviation of an arm's level adds
 
@@ -34,14 +34,14 @@ class Departures:
         return Pooled(sums, roots @ roots.mT)
 
 
-def learn_departures(sums: Sums, owners: Ints, level_sd: float, mean: float) -> Departures:
+def fit_random_effects(sums: Sums, owners: Ints, level_sd: float, mean: float) -> RandomEffects:
     """A better arm either adds to every context's reward or multiplies it, whichever fits better.
 
     Click rates tend to multiply, and a linear model would mistake that for an effect of features.
     `mean` is where the rewards were centred.
     """
     none = np.zeros((1, owners[-1] + 1))
-    adding = Departures(owners, level_sd * np.eye(1 + len(owners))[0])
+    adding = RandomEffects(owners, level_sd * np.eye(1 + len(owners))[0])
     added = adding.pooled(sums, none)
     profile = added.shared[0, :, 0] + np.eye(1 + len(owners))[0] * mean
     if profile[0] < _LEAST_MEAN_TO_MULTIPLY:
@@ -52,7 +52,7 @@ def learn_departures(sums: Sums, owners: Ints, level_sd: float, mean: float) -> 
 
 
 def draw_spreads(
-    sums: Sums, departures: Departures, members: int, rng: np.random.Generator
+    sums: Sums, departures: RandomEffects, members: int, rng: np.random.Generator
 ) -> Floats:
     """[members, features]: evenly spaced quantiles of each feature's posterior, shuffled.
 

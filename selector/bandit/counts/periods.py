@@ -37,5 +37,5 @@ class Resolution:
 PERIODS = Resolution(finest_s=1, keep=16)
 """Exact counts are kept by period."""
 
-ERAS = Resolution(finest_s=16, keep=1)
+COARSE_BUCKETS = Resolution(finest_s=16, keep=1)
 """Replicates are large, so they are kept by era: just finely enough to drop an excluded span."""

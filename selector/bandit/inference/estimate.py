@@ -23,7 +23,7 @@ _MOST_RAISED = 0.25
 
 
 @dataclass(frozen=True)
-class Start:
+class PriorCounts:
     """The prior, as `size` impressions at `mean` whose total reward has a spread of `sd`."""
 
     mean: Floats  # [..., 1], as are the others
@@ -37,7 +37,7 @@ class Estimate:
     tally: Tally
     live: Flags  # [K]
     opening: int  # How many of the first periods are a sorted log.
-    start: Start
+    start: PriorCounts
     rate: Floats  # [..., K] reward per impression at the average level, without the prior
     size: Floats  # [..., K] how many impressions that is worth
     clicks: Floats  # [..., K] and how many clicks
@@ -142,18 +142,22 @@ def _remembered(tally: Tally, half_life_s: float | None) -> tuple[Floats, Floats
     return parts[0] * weights, parts[1] * weights, parts[2] * weights
 
 
-def _start(tally: Tally, rules: Rules, shown: Floats, clicked: Floats, earned: Floats) -> Start:
+def _start(
+    tally: Tally, rules: Rules, shown: Floats, clicked: Floats, earned: Floats
+) -> PriorCounts:
     prior = rules.prior
     ctr = (clicked + 1) / (shown + 2)
     if rules.reward == "click":
         # Past one half, the prior stays a click and a miss, or it would rule out any miss.
         ctr = ctr.clip(max=0.5) if prior.rate is None else np.full_like(ctr, min(prior.rate, 0.999))
-        return Start(ctr, prior.clicks / ctr, np.sqrt(prior.clicks * (1 - ctr)))
+        return PriorCounts(ctr, prior.clicks / ctr, np.sqrt(prior.clicks * (1 - ctr)))
     mean = earned / np.maximum(shown, 1) if prior.rate is None else np.full_like(ctr, prior.rate)
     covered = ctr * tally.counts[..., 0].sum(axis=-1, keepdims=True)
     square = _squares(tally).sum(axis=-1, keepdims=True) / np.maximum(covered, 1)
     square = np.maximum(square, (mean / ctr) ** 2)
-    return Start(mean, prior.clicks / ctr, np.sqrt(prior.clicks * np.where(square, square, 1)))
+    return PriorCounts(
+        mean, prior.clicks / ctr, np.sqrt(prior.clicks * np.where(square, square, 1))
+    )
 
 
 def _in_clicks(rewards: Floats, clicks: Floats, clicked: Floats, earned: Floats) -> Floats:

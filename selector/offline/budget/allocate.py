@@ -19,7 +19,7 @@ FEW_CONVERSIONS = 3
 
 
 @dataclass(frozen=True)
-class Terms:
+class BudgetOptions:
     prior_rate: float | None = None  # The pooled rate if not given.
     floor: float | None = None
     elasticity: float = 0.7
@@ -55,7 +55,7 @@ class Allocation(Struct, kw_only=True):
     notes: list[str]
 
 
-def allocate(channels: Channels, terms: Terms) -> Allocation:
+def allocate(channels: Channels, terms: BudgetOptions) -> Allocation:
     floor = _floor(terms.floor, len(channels.names))
     prior_rate = terms.prior_rate or _pooled_rate(channels)
     rates, worth = _draw(channels, prior_rate, np.random.default_rng(terms.seed))
@@ -136,7 +136,7 @@ def _propose(
     budget: Floats,
     rates: Floats,
     worth: Floats,
-    terms: Terms,
+    terms: BudgetOptions,
 ) -> None:
     """Fills in the new daily budgets. A day's outcome is theta × spend ** elasticity."""
     cents = np.rint(budget * CENTS)

@@ -10,7 +10,7 @@ from selector.bandit.arrays import Flags, Floats
 from selector.errors import TooLarge
 from selector.limits import MAX_ARMS
 from selector.offline.tables.cells import AMOUNT, COUNT, DAY, NAME
-from selector.offline.tables.reader import Column, Labels, Reading, Table, read_table
+from selector.offline.tables.reader import Column, Labels, ReadOptions, Table, read_table
 
 COLUMNS = (
     Column("channel", NAME, ("campaign", "campaign name", "ad set name", "ad", "ad name", "name")),
@@ -46,7 +46,7 @@ class Channels:
 
 
 def read_channels(
-    path: Path, reading: Reading, window_days: int, max_value: float | None = None
+    path: Path, reading: ReadOptions, window_days: int, max_value: float | None = None
 ) -> Channels:
     table = read_table(path, COLUMNS, reading)
     labels = table.labels("channel")

@@ -18,7 +18,7 @@ from selector.errors import AdpickError, TooLarge
 from selector.limits import MAX_ARMS
 from selector.offline.tables.cells import COUNT, NAME
 from selector.offline.tables.clicklog import ARM
-from selector.offline.tables.reader import Column, Reading, read_table
+from selector.offline.tables.reader import Column, ReadOptions, read_table
 
 COLUMNS = (
     ARM,
@@ -56,7 +56,7 @@ class Comparison(Struct):
     pairs: list[Pair]
 
 
-def read_totals(path: Path, reading: Reading) -> Totals:
+def read_totals(path: Path, reading: ReadOptions) -> Totals:
     table = read_table(path, (*COLUMNS, Column("test_id", NAME, ("experiment",), True)), reading)
     table.refuse(
         table["clicks"] > table["impressions"],

@@ -8,19 +8,19 @@ from selector.bandit.arrays import Floats, Ints
 from selector.bandit.inference.posterior import Z_95
 
 
-class Estimate(Struct):
+class ValueEstimate(Struct):
     """Reward per impression, and its 95% interval."""
 
     value: float
     interval: tuple[float, float]
 
 
-def ips(weights: Floats, rewards: Floats, units: Ints | None = None) -> Estimate:
+def ips(weights: Floats, rewards: Floats, units: Ints | None = None) -> ValueEstimate:
     earned = weights * rewards
     return _estimate(earned.mean(), earned - earned.mean(), len(earned), weights, rewards, units)
 
 
-def snips(weights: Floats, rewards: Floats, units: Ints | None = None) -> Estimate:
+def snips(weights: Floats, rewards: Floats, units: Ints | None = None) -> ValueEstimate:
     """Self-normalised: divides by the weights' sum, not by what that sum is on average."""
     total = weights.sum()
     value = weights @ rewards / total
@@ -39,7 +39,7 @@ def _estimate(
     weights: Floats,
     rewards: Floats,
     units: Ints | None,
-) -> Estimate:
+) -> ValueEstimate:
     """A gamma interval, after Fay and Feuer: a normal one is too low when clicks are few.
 
     The upper end allows for one more click, of the weight that the policy's clicks have on average.
@@ -49,12 +49,12 @@ def _estimate(
     variance = float(residuals @ residuals / total**2)
     if rewards.min() < 0:
         margin = Z_95 * np.sqrt(variance)
-        return Estimate(float(value), (float(value - margin), float(value + margin)))
+        return ValueEstimate(float(value), (float(value - margin), float(value + margin)))
     reward = rewards[rewards > 0].mean() if rewards.any() else 1.0
     one_more = reward * weights.sum() / effective_size(weights) / total
     low = _gamma_quantile(value, variance, 0.025)
     high = _gamma_quantile(value + one_more, variance + one_more**2, 0.975)
-    return Estimate(float(value), (low, high))
+    return ValueEstimate(float(value), (low, high))
 
 
 def _gamma_quantile(mean: float, variance: float, level: float) -> float:

@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from selector.bandit.arrays import Flags, Floats, Ints
 from selector.errors import AdpickError
-from selector.offline.evaluate.estimators import Estimate, effective_size, ips, snips
+from selector.offline.evaluate.estimators import ValueEstimate, effective_size, ips, snips
 from selector.offline.tables import clicklog
 from selector.offline.tables.cells import AMOUNT, NAME, PROBABILITY
-from selector.offline.tables.reader import Column, Labels, Reading, Table, read_table
+from selector.offline.tables.reader import Column, Labels, ReadOptions, Table, read_table
 
 SMALLEST_PROBABILITY = 1e-12
 FEW_CLICKS = 10
@@ -40,8 +40,8 @@ class Log:
 
 class PolicyValue(Struct):
     name: str
-    ips: Estimate
-    snips: Estimate
+    ips: ValueEstimate
+    snips: ValueEstimate
     effective_sample_size: float
     mean_weight: float
 
@@ -50,12 +50,12 @@ class Evaluation(Struct):
     impressions: int
     arms: int
     reward: str
-    logged: Estimate
+    logged: ValueEstimate
     policies: list[PolicyValue]
     notes: list[str]
 
 
-def read_log(path: Path, headings: Headings, experiment: str | None, reading: Reading) -> Log:
+def read_log(path: Path, headings: Headings, experiment: str | None, reading: ReadOptions) -> Log:
     arm = clicklog.headed(clicklog.ARM, headings.arm)
     logged = clicklog.headed(clicklog.LOGGED, headings.probability)
     reward = clicklog.headed(clicklog.CLICK, headings.click)
@@ -124,11 +124,11 @@ def _chances(arms: Labels, shares: dict[str, float]) -> Floats:
     return np.array([shares.get(arm, 0.0) for arm in arms.names])[arms.codes]
 
 
-def _bounded(estimate: Estimate, log: Log) -> Estimate:
+def _bounded(estimate: ValueEstimate, log: Log) -> ValueEstimate:
     if log.reward == "value":
         return estimate
     low, high = estimate.interval
-    return Estimate(min(estimate.value, 1.0), (min(low, 1.0), min(high, 1.0)))
+    return ValueEstimate(min(estimate.value, 1.0), (min(low, 1.0), min(high, 1.0)))
 
 
 def _cautions(name: str, weights: Floats, rewards: Floats) -> list[str]:

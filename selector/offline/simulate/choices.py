@@ -14,12 +14,12 @@ from selector.offline.compare.totals import COLUMNS
 from selector.offline.simulate.players import PLAYERS
 from selector.offline.simulate.scenario import TESTBED_ARMS, Scenario
 from selector.offline.tables.cells import NAME
-from selector.offline.tables.reader import Column, Reading, read_table
+from selector.offline.tables.reader import Column, ReadOptions, read_table
 
 MAX_VISITORS_IN_BATCH = 100_000
 
 
-def read_tests(path: Path, reading: Reading) -> tuple[tuple[float, ...], ...]:
+def read_tests(path: Path, reading: ReadOptions) -> tuple[tuple[float, ...], ...]:
     """Each test's observed click rates. Rows of the same test and arm are added up."""
     table = read_table(path, [Column("test_id", NAME), *COLUMNS], reading=reading)
     table.refuse(table["clicks"] > table["impressions"], "more clicks than impressions")

@@ -43,7 +43,7 @@ _SERIAL_EPOCH = date(1899, 12, 30).toordinal()
 class Kind:
     expected: str  # Completes "it should be ...".
     readers: Mapping[str, Callable[[Cell], float]]
-    option: str = ""  # The field of `Reading` that chooses among the readers.
+    option: str = ""  # The field of `ReadOptions` that chooses among the readers.
 
 
 def text(cell: Cell) -> str:

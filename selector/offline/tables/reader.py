@@ -34,7 +34,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """What the user says about a file where the file itself does not."""
 
     decimal: str | None = None
@@ -92,8 +92,8 @@ class Table:
             raise AdpickError(f"{self.path}, line {self.lines[rows.argmax()]}: {problem}")
 
 
-def read_table(path: Path, columns: Sequence[Column], reading: Reading | None = None) -> Table:
-    reading = reading or Reading()
+def read_table(path: Path, columns: Sequence[Column], reading: ReadOptions | None = None) -> Table:
+    reading = reading or ReadOptions()
 
     def missing(header: Row) -> list[str]:
         return [c.name for c in columns if not c.optional and not _matches(c, header)]
@@ -193,7 +193,7 @@ def _has_commas(table: Table) -> bool:
     return any("," in str(cell) for written in numeric for cell in written.distinct)
 
 
-def _readings(table: Table, written: _Written, reading: Reading) -> dict[str, Floats]:
+def _readings(table: Table, written: _Written, reading: ReadOptions) -> dict[str, Floats]:
     """The values of the distinct cells, under each way of writing that fits them all."""
     kind = written.column.kind
     chosen = getattr(reading, kind.option, None)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from selector.errors import AdpickError
 from selector.offline.tables.cells import AMOUNT, COUNT, DAY, FLAG, NAME, PROBABILITY
-from selector.offline.tables.reader import Column, Reading, read_table
+from selector.offline.tables.reader import Column, ReadOptions, read_table
 
 COLUMNS = [Column("arm", NAME), Column("views", COUNT), Column("spend", AMOUNT, ("cost",))]
 CLEAN = "arm,views,spend\nZürich,21400,1234.5\nB,980,7\n"
@@ -15,14 +15,14 @@ VALUES = (["Zürich", "B"], [21400, 980], [1234.5, 7])
 
 
 def values(path, **said):
-    table = read_table(path, COLUMNS, Reading(**said))
+    table = read_table(path, COLUMNS, ReadOptions(**said))
     return table.labels("arm").names, table["views"].tolist(), table["spend"].tolist()
 
 
 def column(saved, kind, cells, separator=";", **said):
     text = f"arm{separator}x\n" + "".join(f'a{separator}"{cell}"\n' for cell in cells)
     columns = [Column("arm", NAME), Column("x", kind)]
-    return read_table(saved(text), columns, Reading(**said))["x"].tolist()
+    return read_table(saved(text), columns, ReadOptions(**said))["x"].tolist()
 
 
 @pytest.mark.parametrize(

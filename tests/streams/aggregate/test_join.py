@@ -56,7 +56,7 @@ def test_an_impression_too_old_to_check_is_late_whatever_its_record_says(shard):
 
 def test_join_state_is_kept_for_a_topic_that_lags_and_freed_once_it_catches_up(shard):
     shard.send(impression(1))
-    shard.send(at=NOW + 10 * LIFE_S, read_to={"clicks": NOW})
+    shard.send(at=NOW + 10 * LIFE_S, watermark={"clicks": NOW})
     shard.send(click(1), at=NOW + 1)
     assert shard.outcomes == {"counted": 2}
     shard.send(at=NOW + LIFE_S + 1)

@@ -56,7 +56,7 @@ async def _health(service: Service) -> Health:
     if fault is None:
         try:
             progress = await service.store.progress()
-            lag_s = max(time.time() - progress.read_to, 0) if progress.read_to else None
+            lag_s = max(time.time() - progress.watermark, 0) if progress.watermark else None
             counts = progress.accounting
         except Unavailable as error:
             fault = str(error)
