@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 
-.PHONY: demo dev up test chaos bench lint constraints proto
+.PHONY: demo dev up quick test chaos bench lint constraints proto
 
 demo: .venv/.has-adpick
 	$(BIN)/adpick demo $(ARGS)
@@ -14,8 +15,12 @@ dev: .venv/.has-adpick
 up: .env
 	docker compose up --build --wait
 
+quick: .venv/.has-test
+	$(PYTEST) --numprocesses=auto --dist=worksteal -m "not services" $(ARGS)
+
+# Each runner has a Kafka and a Redis of its own. Most of these tests wait, so three share two cores.
 test: .venv/.has-test
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) --numprocesses=3 --dist=loadfile $(ARGS)
 
 chaos: .venv/.has-test
 	ADPICK_CHAOS=long $(BIN)/pytest tests/chaos $(ARGS)

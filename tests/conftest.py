@@ -3,6 +3,7 @@ import os
 import hypothesis
 import pytest
 
+from selector.local import ports
 from selector.local.kafka import ApacheKafka
 from selector.local.redis import RedisServer
 from selector.settings import Settings
@@ -21,6 +22,20 @@ hypothesis.settings.load_profile("seeded")
 # A developer's shell may point at a real installation. No test may reach it.
 for name in Settings.model_fields:
     os.environ.pop(f"ADPICK_{name.upper()}", None)
+
+# Parallel runners take ports of their own: one that is free now may be another's, between restarts.
+if runner := os.environ.get("PYTEST_XDIST_WORKER"):
+    count, own = int(os.environ["PYTEST_XDIST_WORKER_COUNT"]), int(runner.removeprefix("gw"))
+    ports._unused[:] = [port for port in ports._unused if port % count == own]
+
+SERVICE_FIXTURES = {"kafka", "redis_url", "own_kafka", "own_redis", "breakable_kafka", "browser"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SERVICE_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("services")
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,8 @@ from tests.support.services import fresh_settings, require_apache_kafka
 from tests.support.stack import running_stack
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.services
+
 SECRET = "hush4711"  # Part of every password here, right or wrong.
 KAFKA_PASSWORD = f"kafka-{SECRET}"
 REDIS_PASSWORD = f"redis/@:{SECRET}"

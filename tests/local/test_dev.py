@@ -15,6 +15,8 @@ from tests.support.processes import Family
 from tests.support.services import require_apache_kafka
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.services
+
 
 class Dev(Family):
     def __init__(self, folder, *args, env=None):

@@ -9,10 +9,13 @@ import zipfile
 from pathlib import Path
 
 import httpx
+import pytest
 
 from selector.local.adpick import ADPICK
 from selector.local.demo.market import TRUE_CTR
 from tests.support.processes import Family
+
+pytestmark = pytest.mark.services
 
 ROOT = Path(__file__).parents[3]
 PACKAGES = ("selector", "streams")
