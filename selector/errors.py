@@ -1,5 +1,9 @@
 """The errors that users see. Each has a code for programs and a message that names the cause."""
 
+from msgspec import Struct
+
+_MAX_MESSAGE_LENGTH = 2000  # About a screenful: a message may quote the caller's text.
+
 
 class AdpickError(Exception):
     """The command line prints the message alone; the server answers with `status`."""
@@ -39,3 +43,16 @@ class Unavailable(AdpickError):
 
     status = 503
     code = "unavailable"
+
+
+class Problem(Struct, gc=False):
+    code: str
+    message: str
+
+
+class ErrorReply(Struct, gc=False):
+    error: Problem
+
+    @classmethod
+    def of(cls, error: AdpickError) -> "ErrorReply":
+        return cls(Problem(error.code, str(error)[:_MAX_MESSAGE_LENGTH]))

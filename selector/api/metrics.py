@@ -12,9 +12,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from selector.api.http.bodies import ErrorReply
 from selector.api.messages import Health
-from selector.errors import AdpickError
+from selector.errors import AdpickError, ErrorReply
 
 ROUTES = ("select", "batch", "grpc")
 

@@ -1,6 +1,5 @@
 """`adpick apply`."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +7,7 @@ import click
 
 from selector.cli.arguments import connect
 from selector.cli.definitions import read_definitions
-from selector.cli.operate import dry_run_option, print_outcome
+from selector.cli.operate import dry_run_option, print_result
 from selector.cli.options import SERVER, with_settings
 from selector.cli.output import json_option, print_json
 from selector.errors import AdpickError, Unavailable
@@ -35,35 +34,26 @@ def apply(settings: Settings, file: Path, dry_run: bool, as_json: bool) -> None:
     """
     remote = connect(settings)
     definitions = read_definitions(file)
-    outcomes = []
-    for outcome in _rehearse(remote, file, definitions):
-        if outcome["changes"] and not dry_run:
-            outcome = _put(remote, outcome["name"], definitions[outcome["name"]], dry_run=False)
-        outcomes.append({**outcome, "dry_run": dry_run})
+    results = []
+    for result in _dry_run_all(remote, file, definitions):
+        if result["changes"] and not dry_run:
+            result = remote.call("PUT", result["name"], body=definitions[result["name"]])
+        results.append({**result, "dry_run": dry_run})
         if not as_json:
-            print_outcome(outcome)
+            print_result(result)
     if as_json:
-        print_json({"experiments": outcomes})
+        print_json({"experiments": results})
 
 
-def _rehearse(remote: "Remote", file: Path, definitions: dict[str, Any]) -> list[dict[str, Any]]:
-    outcomes, faults = [], []
+def _dry_run_all(remote: "Remote", file: Path, definitions: dict[str, Any]) -> list[dict[str, Any]]:
+    results, faults = [], []
     for name, definition in definitions.items():
         try:
-            outcomes.append(_put(remote, name, definition, dry_run=True))
+            results.append(remote.call("PUT", name, body=definition, dry_run=True))
         except AdpickError as error:
             if isinstance(error, Unavailable) or error.code in ("unauthorized", "forbidden"):
                 raise
             faults.append(f"\n  {name}: {error}")
     if faults:
         raise AdpickError(f"{file} has faults, so nothing was changed:{''.join(faults)}")
-    return outcomes
-
-
-def _put(remote: "Remote", name: str, definition: Any, *, dry_run: bool) -> Any:
-    try:
-        body = json.dumps(definition, allow_nan=False, default=lambda moment: moment.isoformat())
-    except ValueError:
-        raise AdpickError("nan and inf are not allowed") from None
-    headers = {"content-type": "application/json"}
-    return remote.call("PUT", name, content=body, headers=headers, params={"dry_run": dry_run})
+    return results

@@ -18,7 +18,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def connect(settings: Settings) -> "Remote":
-    from selector.cli.remote import Remote  # Imports httpx, which `--help` has no use for.
+    from selector.cli.remote import Remote  # `--help` should not wait for urllib3 to load.
 
     return Remote(settings)
 
@@ -33,7 +33,7 @@ def complete_arm(context: click.Context, _: click.Parameter, start: str) -> list
 
 def _names(field: str, start: str, *path: str) -> list[str]:
     try:
-        entries = connect(Settings.model_validate({})).call("GET", *path, timeout=2)[field]
+        entries = connect(Settings.model_validate({})).call("GET", *path, timeout_s=2)[field]
     except AdpickError:
         return []
     return [entry["name"] for entry in entries if entry["name"].startswith(start)]

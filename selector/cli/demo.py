@@ -7,13 +7,10 @@ import click
 
 from selector.cli.dev import DEFAULTS, broker_option, port_option
 from selector.cli.output import print_json
-from selector.errors import Unavailable
+from selector.errors import AdpickError
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
-    from selector.local.demo.ad_server import Report
-    from selector.local.stack import Broker, Stack
+    from selector.local.stack import Broker
 
 
 @click.command()
@@ -32,7 +29,9 @@ def demo(seconds: int, port: int, broker: "Broker", stay: bool, as_json: bool) -
     """Watch adpick find the best of four click models in simulated ad traffic."""
     from rich.console import Console
 
-    from selector.local.demo.view import arms_table, conclusion
+    from selector.local.demo.ad_server import AdServer
+    from selector.local.demo.traffic import final_report, run_traffic
+    from selector.local.demo.view import arms_table, conclusion, show_progress
     from selector.local.stack import Layout, interrupt_on_signals, local_stack
 
     console = Console(stderr=as_json, markup=False, highlight=False)
@@ -40,7 +39,14 @@ def demo(seconds: int, port: int, broker: "Broker", stay: bool, as_json: bool) -
     console.print("Starting Kafka, Redis, a worker and a server...")
     with local_stack(DEFAULTS, Layout(broker=broker, http_port=port)) as stack:
         console.print(f"Dashboard: {stack.settings.url}/\n")
-        report = _run(stack, seconds, console)
+        server = AdServer(stack.settings.url)
+        try:
+            server.create_experiments()
+            show_progress(console, run_traffic(server, seconds, stack.check))
+            report = final_report(server)
+        except AdpickError:
+            stack.check()  # A process that died is the better explanation.
+            raise
         console.print(arms_table(report), "", conclusion(report), sep="\n")
         if as_json:
             print_json(report)
@@ -48,22 +54,3 @@ def demo(seconds: int, port: int, broker: "Broker", stay: bool, as_json: bool) -
             console.print("\nThe dashboard stays up until Ctrl-C.")
             with contextlib.suppress(KeyboardInterrupt):
                 stack.watch()
-
-
-def _run(stack: "Stack", seconds: int, console: "Console") -> "Report":
-    import httpx
-    import numpy as np
-
-    from selector.local.demo.ad_server import AdServer
-    from selector.local.demo.traffic import final_report, run_traffic
-    from selector.local.demo.view import show_progress
-
-    with httpx.Client(base_url=stack.settings.url, timeout=30, trust_env=False) as http:
-        server = AdServer(http, np.random.default_rng())
-        try:
-            server.create_experiments()
-            show_progress(console, run_traffic(server, seconds, stack.check))
-            return final_report(server)
-        except Unavailable:
-            stack.check()  # A part that died is the better explanation.
-            raise

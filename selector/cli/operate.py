@@ -17,13 +17,13 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Only say what wou
 _arm = click.argument("arm", shell_complete=complete_arm)
 
 
-def print_outcome(outcome: dict[str, Any]) -> None:
-    name, revision = outcome["name"], outcome["revision"]
-    if not outcome["changes"]:
+def print_result(result: dict[str, Any]) -> None:
+    name, revision = result["name"], result["revision"]
+    if not result["changes"]:
         click.echo(f"{name}: unchanged (revision {revision})")
         return
-    where = "dry run, not applied" if outcome["dry_run"] else f"revision {revision}"
-    click.echo(f"{name}: {'; '.join(outcome['changes'])} ({where})")
+    where = "dry run, not applied" if result["dry_run"] else f"revision {revision}"
+    click.echo(f"{name}: {'; '.join(result['changes'])} ({where})")
 
 
 def _control(request: Callable[..., Request]) -> click.Command:
@@ -46,10 +46,10 @@ def _control(request: Callable[..., Request]) -> click.Command:
     ) -> None:
         action, body = request(**values)
         headers = {} if if_revision is None else {"if-match": f'"{if_revision}"'}
-        outcome = connect(settings).call(
-            "POST", name, action, json=body, headers=headers, params={"dry_run": dry_run}
+        result = connect(settings).call(
+            "POST", name, action, body=body, dry_run=dry_run, headers=headers
         )
-        (print_json if as_json else print_outcome)(outcome)
+        (print_json if as_json else print_result)(result)
 
     return run
 

@@ -1,59 +1,71 @@
 """The server, as the operating commands reach it."""
 
+import json
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import SplitResult, quote, unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
-import httpx
+import urllib3
 
-from selector.errors import AdpickError, Unavailable
+from selector.client.connection import Connection
+from selector.errors import AdpickError
 from selector.settings import Settings
 
-_TIMEOUT = httpx.Timeout(60, connect=5)
+_ADVICE = ". Is `adpick serve` running there? Set ADPICK_URL or --url to use another server."
 
 
 class Remote:
     def __init__(self, settings: Settings) -> None:
         token = settings.admin_token or settings.client_token
-        # A server's list of tokens works too: any of them is accepted.
-        first = token.get_secret_value().split(",")[0].strip() if token else ""
-        if not first.isprintable():
-            raise AdpickError("the token has control characters in it")
-        self._url = _parsed(settings.url)
-        self._http = httpx.Client(
-            base_url=self._url,
-            headers={b"authorization": b"Bearer " + first.encode()} if first else None,
-            timeout=_TIMEOUT,
-            trust_env=self._url.host not in ("localhost", "127.0.0.1", "::1"),
-        )
+        tokens = token.get_secret_value() if token else ""
+        url = _parse(settings.url, "ADPICK_URL")
+        self._connection = Connection(url.geturl(), tokens, pool=_proxy(url), advice=_ADVICE)
+        self._connection.headers |= urllib3.make_headers(basic_auth=_login(url))
 
-    def call(self, method: str, *parts: str, **options: Any) -> Any:
-        """The JSON reply from /v1/experiments/PARTS. Raises the server's error as our own."""
+    def call(
+        self, method: str, *parts: str, body: Any = None, dry_run: bool = False, **options: Any
+    ) -> Any:
+        """The JSON reply from /v1/experiments/PARTS."""
         # A path's dots and slashes mean something; a name's do not.
         if any(part in ("", ".", "..") or "/" in part for part in parts):
             raise AdpickError(f"{parts[0]!r} cannot be the name of an experiment")
         path = "/".join(["/v1/experiments", *(quote(p, errors="replace") for p in parts)])
-        place = self._url.copy_with(userinfo=b"")
-        try:
-            response = self._http.request(method, path, **options)
-        except httpx.HTTPError as error:
-            raise Unavailable(
-                f"no answer from {place} ({error}). Is `adpick serve` running there? "
-                "Set ADPICK_URL or --url to use another server."
-            ) from None
-        try:
-            reply = response.json()
-            if response.is_success:
-                return reply
-            kind = Unavailable if response.status_code == 503 else AdpickError
-            raise kind(reply["error"]["message"], reply["error"]["code"])
-        except (ValueError, LookupError, TypeError):
-            message = f"{place} answered {response.status_code}, and not as adpick does"
-            raise Unavailable(message) from None
+        path += "?dry_run=true" if dry_run else ""
+        content = None if method == "GET" else _encode(body)
+        return self._connection.request(method, path, content, reply_type=Any, **options)
 
 
-def _parsed(text: str) -> httpx.URL:
+def _encode(body: Any) -> bytes:
     try:
-        url = httpx.URL(text if "://" in text else f"http://{text}")
-    except httpx.InvalidURL as error:
-        raise AdpickError(f"ADPICK_URL is not a URL: {error}") from None
+        return json.dumps(body, allow_nan=False, default=lambda date: date.isoformat()).encode()
+    except ValueError:
+        raise AdpickError("nan and inf are not allowed") from None
+
+
+def _proxy(url: SplitResult) -> urllib3.ProxyManager | None:
+    """By HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY, which urllib3 does not read."""
+    proxies = getproxies()
+    address = proxies.get(url.scheme) or proxies.get("all")
+    local = url.hostname in ("localhost", "127.0.0.1", "::1")
+    if not address or local or proxy_bypass(url.netloc.rpartition("@")[2]):
+        return None
+    proxy = _parse(address, "the proxy")
+    headers = urllib3.make_headers(proxy_basic_auth=_login(proxy))
+    return urllib3.ProxyManager(proxy.geturl(), proxy_headers=headers)
+
+
+def _parse(text: str, source: str) -> SplitResult:
+    try:
+        url = urlsplit(text if "://" in text else f"http://{text}")
+        _ = url.port  # Reading it checks it.
+    except ValueError as error:
+        raise AdpickError(f"{source} is not a URL: {error}") from None
+    if url.scheme not in ("http", "https"):
+        raise AdpickError(f"{source} must begin with http:// or https://")
     return url
+
+
+def _login(url: SplitResult) -> str | None:
+    """The URL's user and password, byte for byte: urllib3 encodes them as Latin-1."""
+    login = f"{url.username or ''}:{url.password or ''}"
+    return None if login == ":" else unquote(login.encode(), "latin-1")

@@ -28,6 +28,7 @@ from selector.policy.ranking import Candidate
 Id = str | int
 Candidates = Sequence[Candidate | Mapping[str, Any]]
 
+_CONNECT_TIMEOUT_S = 1  # Short, because an ad request waits for an experiment's first fetch.
 _OPEN: weakref.WeakSet["BaseClient"] = weakref.WeakSet()
 
 
@@ -52,8 +53,7 @@ class BaseClient:
         if isinstance(experiments, str):
             raise AdpickError("experiments is a list of names, not one name")
         self._url = url or os.environ.get("ADPICK_URL") or "http://127.0.0.1:8000"
-        # A server's variable may list several tokens.
-        self._token = (token or os.environ.get("ADPICK_CLIENT_TOKEN", "")).split(",")[0].strip()
+        self._token = token or os.environ.get("ADPICK_CLIENT_TOKEN", "")
         self._experiments = [str(name) for name in experiments]
         self._outbox_limits = max_buffer_bytes, close_timeout_s
         self._connect()
@@ -100,7 +100,7 @@ class BaseClient:
         return self._outbox.add("clicks", _encode(convert(fields, Click), decode_click))
 
     def _connect(self) -> None:
-        self._connection = Connection(self._url, self._token)
+        self._connection = Connection(self._url, self._token, connect_timeout_s=_CONNECT_TIMEOUT_S)
         self._outbox = Outbox(self._connection, *self._outbox_limits)
 
     def _close(self) -> None:

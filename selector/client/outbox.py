@@ -110,7 +110,7 @@ class Outbox:
             for wanted in ("impressions", "clicks")
         )
         try:
-            self._connection.post("/v1/events", body, timeout_s)
+            self._connection.request("POST", "/v1/events", body, timeout_s=timeout_s)
         except AdpickError as error:
             if error.status in _NEVER_ACCEPTED:
                 self._discard(len(batch), error)

@@ -1,5 +1,6 @@
 """The policies that a client uses, fetched on first use and kept fresh by a thread."""
 
+import copy
 import logging
 import threading
 import time
@@ -8,7 +9,7 @@ from collections.abc import Iterable
 import msgspec
 
 from selector.client.connection import Connection
-from selector.errors import AdpickError, NotFound, Unavailable
+from selector.errors import AdpickError, NotFound
 from selector.limits import MAX_BATCH
 from selector.policy.choice import Policy
 from selector.policy.schema import PolicyQuery, PolicyUpdates
@@ -59,7 +60,7 @@ class Policies:
         with self._loading:
             missing = [name for name in names if name not in self.held]
             if missing and (failure := self._failure):
-                raise _copy(failure)
+                raise copy.copy(failure)  # Raising the same one would grow its traceback.
             if missing:
                 self._update(missing)
         for name in missing:
@@ -81,23 +82,18 @@ class Policies:
                 log.exception("adpick could not use a policy, and keeps the one that it has")
 
     def _update(self, names: list[str]) -> None:
-        asked = {name: self._etags.setdefault(name, "") for name in names}
+        query = PolicyQuery({name: self._etags.setdefault(name, "") for name in names})
+        body = msgspec.json.encode(query)
         try:
-            updates = self._fetch(asked)
+            updates = self._connection.request(
+                "POST", "/v1/policies", body, timeout_s=_TIMEOUT_S, reply_type=PolicyUpdates
+            )
         except AdpickError as error:
             self._failure = error
             raise
         self._failure = None
         with self._updating:
             self._apply(updates)
-
-    def _fetch(self, etags: dict[str, str]) -> PolicyUpdates:
-        query = msgspec.json.encode(PolicyQuery(etags))
-        reply = self._connection.post("/v1/policies", query, _TIMEOUT_S)
-        try:
-            return msgspec.json.decode(reply, type=PolicyUpdates)
-        except msgspec.DecodeError as error:
-            raise Unavailable(f"this client cannot read the server's policies: {error}") from None
 
     def _apply(self, updates: PolicyUpdates) -> None:
         for update in updates.changed:
@@ -108,10 +104,3 @@ class Policies:
             # One that is held stays: behind a balancer, this server may not have heard of it yet.
             if name not in self.held:
                 self._etags.pop(name, None)
-
-
-def _copy(error: AdpickError) -> AdpickError:
-    """Raising one exception again and again would grow its traceback without end."""
-    fresh = type(error)(str(error), error.code)
-    fresh.status = error.status
-    return fresh

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-import httpx
-
+from selector.client.connection import Connection
+from selector.errors import AdpickError
 from selector.local.ports import HOST, free_port
 from selector.local.process import Process
 from selector.settings import Settings
@@ -15,7 +15,7 @@ from selector.settings import Settings
 ADPICK = (sys.executable, "-P", "-m", "selector")
 
 
-class _Service(Process):
+class _Subcommand(Process):
     subcommand: ClassVar[str]
 
     def __init__(
@@ -37,15 +37,15 @@ class _Service(Process):
 
     def is_ready(self) -> bool:
         try:
-            # There is no TLS here, and loading the trusted roots costs more than the request.
-            return httpx.get(f"{self.url}/readyz", trust_env=False, verify=False).is_success
-        except httpx.TransportError:
+            Connection(self.url).request("GET", "/readyz", timeout_s=5)
+        except AdpickError:
             return False
+        return True
 
 
-class Worker(_Service):
+class Worker(_Subcommand):
     subcommand = "worker"
 
 
-class Server(_Service):
+class Server(_Subcommand):
     subcommand = "serve"

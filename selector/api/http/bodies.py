@@ -1,4 +1,4 @@
-"""Reading JSON bodies within the stated limits, and the body of an error."""
+"""Reading JSON bodies within the stated limits."""
 
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
@@ -12,24 +12,10 @@ from selector.limits import MAX_BODY_BYTES, MAX_NESTING
 T = TypeVar("T")
 Receive = Callable[[], Awaitable[Any]]
 
-_LONGEST_MESSAGE = 2000  # A message may quote the caller's text.
 _FIELDS = msgspec.json.Decoder(dict[str, Any])
 _FIELDS_CHECKED = 50
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-
-
-class Problem(msgspec.Struct, gc=False):
-    code: str
-    message: str
-
-
-class ErrorReply(msgspec.Struct, gc=False):
-    error: Problem
-
-    @classmethod
-    def of(cls, error: AdpickError) -> "ErrorReply":
-        return cls(Problem(error.code, str(error)[:_LONGEST_MESSAGE]))
 
 
 async def read_body(headers: Mapping[bytes, bytes], receive: Receive) -> bytes:

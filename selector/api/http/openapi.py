@@ -12,9 +12,9 @@ from litestar.routes import HTTPRoute
 
 from selector.api.access import Role, Tokens
 from selector.api.admin_service import IF_MATCH
-from selector.api.http.bodies import ErrorReply
 from selector.api.http.select_app import SELECT, SELECT_BATCH
 from selector.api.messages import SelectBatch
+from selector.errors import ErrorReply
 from selector.limits import MAX_NAME_LENGTH
 from selector.policy.messages import Decision, SelectRequest
 

@@ -9,10 +9,10 @@ import msgspec
 import structlog
 
 from selector.api.access import refuse_other_sites
-from selector.api.http.bodies import ErrorReply, Receive, decode, read_body
+from selector.api.http.bodies import Receive, decode, read_body
 from selector.api.selection import check_batch
 from selector.api.service import Service
-from selector.errors import AdpickError, TooLarge, Unavailable
+from selector.errors import AdpickError, ErrorReply, TooLarge, Unavailable
 from selector.limits import MAX_BATCH_REPLY_BYTES
 from selector.policy.messages import Decision, SelectRequest
 

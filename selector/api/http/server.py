@@ -19,9 +19,8 @@ from uvicorn.supervisors import Multiprocess
 
 from selector.api.access import Tokens
 from selector.api.http.app import create_app
-from selector.api.http.bodies import ErrorReply
 from selector.api.options import ServeOptions
-from selector.errors import AdpickError
+from selector.errors import AdpickError, ErrorReply
 from selector.kafka.clients import client_options
 from selector.limits import MAX_HEADER_BYTES
 from selector.logs import configure_logs

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import httpx
 import msgspec
 import numpy as np
 
+from selector.client.connection import Connection
 from selector.errors import Unavailable
 from selector.local.demo.market import TRUE_CTR, arrive
 
@@ -35,9 +35,9 @@ SPECS = {
 
 
 class AdServer:
-    def __init__(self, http: httpx.Client, rng: np.random.Generator) -> None:
-        self._http = http
-        self._rng = rng
+    def __init__(self, url: str) -> None:
+        self._connection = Connection(url)
+        self._rng = np.random.default_rng()
         self.impressions = 0
         self.clicks = 0
 
@@ -64,20 +64,12 @@ class AdServer:
         self.clicks += len(clicks)
 
     def report(self) -> Report:
-        return self._call("GET", f"/v1/experiments/{EXPERIMENT}")
+        return dict(self._call("GET", f"/v1/experiments/{EXPERIMENT}"))
 
     def unread(self) -> int:
         """Events published that the worker has not read yet."""
         return self.impressions + self.clicks - int(self._call("GET", "/v1/accounting")["read"])
 
-    def _call(self, method: str, path: str, body: Any = None) -> dict[str, Any]:
+    def _call(self, method: str, path: str, body: Any = None) -> Any:
         content = None if body is None else msgspec.json.encode(body)
-        try:
-            reply = self._http.request(
-                method, path, content=content, headers={"content-type": "application/json"}
-            )
-        except httpx.TransportError as error:
-            raise Unavailable(f"{method} {path} failed: {error}") from None
-        if reply.is_error:
-            raise Unavailable(f"{method} {path} gave {reply.status_code}: {reply.text}")
-        return msgspec.json.decode(reply.content, type=dict[str, Any])
+        return self._connection.request(method, path, content, timeout_s=30, reply_type=Any)
