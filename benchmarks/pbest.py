@@ -11,7 +11,7 @@ from benchmarks.rig.services import PATIENCE_S
 from benchmarks.rig.traffic import Traffic, many
 from selector.analysis.report import assess
 
-REST_S = 8  # The judge holds itself to a share of the core, and saves up for a burst meanwhile.
+REST_S = 8  # The evaluator keeps to a share of the core, and saves up for a burst meanwhile.
 LOOK_S = 0.1
 
 
@@ -39,10 +39,10 @@ def _recompute_s(adpick):
     experiments = adpick.experiments()
     with measured_core():
         began = time.monotonic()
-        counts, progress = adpick.counted(experiments)
+        counts, progress = adpick.tallies(experiments)
         reports = [
-            assess(experiment, *counted, time.time(), progress.watermark).report
-            for experiment, counted in zip(experiments, counts, strict=True)
+            assess(experiment, *tallies, time.time(), progress.watermark).report
+            for experiment, tallies in zip(experiments, counts, strict=True)
         ]
         took = time.monotonic() - began
     totals = [sum(arm.pbest for arm in report.arms) for report in reports]

@@ -1,1 +1,1 @@
-"""The Kafka side of adpick: events in, statistics and verdicts out."""
+"""The worker: events in, statistics and verdicts out."""

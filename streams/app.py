@@ -1,7 +1,6 @@
-"""The worker: one Faust app whose services are the control log, intake, fold and the leader's."""
+"""The worker: one Faust app whose services are the stages, and the one place that joins them."""
 
 import asyncio
-import functools
 import gc
 import logging
 import os
@@ -15,16 +14,22 @@ from mode import Service
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from selector.errors import AdpickError
-from selector.events.mapping import readers
-from selector.kafka.clients import KAFKA_FAULTS, persist
+from selector.kafka.clients import KAFKA_FAULTS, retry_forever
+from selector.kafka.control import ControlLog
+from selector.kafka.publisher import Publisher
+from selector.kafka.topics import Topics
 from selector.settings import Settings
-from streams.aggregate.aggregator import Fold
-from streams.evaluate.announcer import run_announcer
-from streams.evaluate.evaluator import Judge
-from streams.evaluate.watchdog import run_watchdog
+from selector.store.connection import WORKER_TIMEOUT_S
+from selector.store.store import Store
+from streams.aggregate.aggregator import Aggregator
+from streams.alerter import Alerter
+from streams.evaluate.announcer import Announcer
+from streams.evaluate.evaluator import Evaluator
+from streams.evaluate.watchdog import Watchdog
 from streams.health import WorkerHealth
-from streams.intake.consumer import run_intake
-from streams.wiring import Wiring
+from streams.intake.consumer import Intake
+from streams.intake.dispatch import Dispatcher
+from streams.intake.encoder import Catalog
 
 Job = Callable[[], Awaitable[None]]
 
@@ -52,41 +57,41 @@ class _Stage(Service):
 
     logger = logging.getLogger("faust")
 
-    def __init__(self, name: str, job: Job, outcome: asyncio.Future[None]) -> None:
+    def __init__(self, name: str, job: Job, finished: asyncio.Future[None]) -> None:
         super().__init__()
-        self._name, self._job, self._outcome = name, job, outcome
+        self._name, self._job, self._finished = name, job, finished
 
     @Service.task
     async def _run(self) -> None:
         try:
-            await persist(self._name, self._job, *KAFKA_FAULTS)
+            await retry_forever(self._name, self._job, *KAFKA_FAULTS)
         except Exception as error:
-            if not self._outcome.done():
-                self._outcome.set_exception(error)
+            if not self._finished.done():
+                self._finished.set_exception(error)
 
 
 async def run_worker(settings: Settings, host: str, port: int | None) -> None:
     """Until SIGTERM or Ctrl-C."""
-    readers(settings)  # A wrong mapping is refused before anything is created or read.
     loop = asyncio.get_running_loop()
-    outcome: asyncio.Future[None] = loop.create_future()
+    finished: asyncio.Future[None] = loop.create_future()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(
-            number, lambda: None if outcome.done() else outcome.set_result(None)
+            number, lambda: None if finished.done() else finished.set_result(None)
         )
-    async with Wiring(settings) as wiring:
+    async with Store(settings, WORKER_TIMEOUT_S) as store, Publisher(settings) as publisher:
+        jobs = _jobs(settings, store, publisher, health := WorkerHealth())
         app = _App(
             settings.prefix, loop=loop, web_enabled=port is not None, web_bind=host, web_port=port
         )
-        _add_pages(app, wiring.health)
-        for name, job in _jobs(wiring).items():
-            app.add_dependency(_Stage(name, job, outcome))
+        _add_pages(app, health)
+        for name, job in jobs.items():
+            app.add_dependency(_Stage(name, job, finished))
         # A round makes tens of thousands of short-lived objects, and none of them in a cycle.
         gc.freeze()
         gc.set_threshold(30_000, 3, 3)
         try:
             await _start(app, host, port)
-            await outcome
+            await finished
         finally:
             await app.stop()
 
@@ -100,20 +105,34 @@ async def _start(app: faust.App, host: str, port: int | None) -> None:
         ) from None
 
 
-def _jobs(wiring: Wiring) -> dict[str, Job]:
-    async def lead(job: Job) -> None:
+def _jobs(
+    settings: Settings, store: Store, publisher: Publisher, health: WorkerHealth
+) -> dict[str, Job]:
+    topics, catalog, alerter = Topics(settings), Catalog(), Alerter(publisher)
+    control = ControlLog(settings, on_change=catalog.learn)
+    dispatcher = Dispatcher(topics.blocks, catalog, control, publisher)
+    intake = Intake(settings, control, store, dispatcher, alerter, health)
+    aggregator = Aggregator(settings, control, store, publisher, alerter, health)
+
+    def evaluator() -> Evaluator:
+        counts, backlog = aggregator.wait_for_counts, intake.is_backlogged
+        return Evaluator(topics.pbest, control, store, publisher, alerter, counts, backlog)
+
+    async def lead(new_duty: Callable[[], Evaluator | Announcer | Watchdog]) -> None:
+        """A duty starts afresh each time that this worker becomes the leader."""
         while True:
-            if wiring.leading:
-                await job()
+            duty = new_duty()
+            while aggregator.is_leader():
+                await duty.step()
             await asyncio.sleep(0.2)
 
     return {
-        "control": wiring.control.follow,
-        "intake": functools.partial(run_intake, wiring),
-        "fold": Fold(wiring).run,
-        "judge": functools.partial(lead, lambda: Judge(wiring).run()),
-        "announcer": functools.partial(lead, lambda: run_announcer(wiring)),
-        "watchdog": functools.partial(lead, lambda: run_watchdog(wiring)),
+        "control": control.follow,
+        "intake": intake.run,
+        "aggregator": aggregator.run,
+        "evaluator": lambda: lead(evaluator),
+        "announcer": lambda: lead(lambda: Announcer(control, store, publisher)),
+        "watchdog": lambda: lead(lambda: Watchdog(store, alerter)),
     }
 
 

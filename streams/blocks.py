@@ -1,6 +1,6 @@
 """The block format: a shard's share of one round of input, hashed and packed into rows.
 
-A block carries intake's rulings, so folding it gives the same result at any later time.
+A block records what intake decided about each record, so applying it later gives the same result.
 """
 
 import functools
@@ -11,8 +11,10 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
 
-from selector.kafka.messages import EventKind
+from selector.events.schema import EventKind
+from selector.experiments.experiment import Experiment
 from selector.store.aggregates import ARM_BITS
 
 FORMAT = 1
@@ -22,7 +24,7 @@ Rows = NDArray[np.void]
 
 # Every row begins with where it came from: a position in `Block.sources`, and an offset.
 _ORIGIN = [("source", "<u2"), ("offset", "<i8")]
-# 96 bits of the hash of the decision id.
+# 96 bits of the hash of the decision id. Among 10⁹ ids, any two collide with probability 10⁻¹¹.
 ID = [("id", "<u8"), ("id_tail", "<u4")]
 _IMPRESSION = [("seed", "<u8"), ("ts", "<i8"), ("arm", "<u4"), ("inverse_p", "<u4")]
 
@@ -38,6 +40,14 @@ pack_skipped = struct.Struct("<Hq?").pack
 def impression_type(width: int) -> np.dtype[np.void]:
     fields: list[Any] = [*_ORIGIN, *ID, *_IMPRESSION, ("features", "i1", (width,))]
     return np.dtype(fields)
+
+
+def hash_id(decision_id: str | int) -> bytes:
+    return xxh3_128_digest(str(decision_id).encode())[:12]
+
+
+def window_ms(experiment: Experiment) -> int:
+    return round(experiment.options.click_window_s * 1000)
 
 
 class Source(Struct, array_like=True):
@@ -91,21 +101,21 @@ class BadBlock(Exception):
 
 
 class NewerBlock(Exception):
-    """A later release wrote this block, and only it may fold it."""
+    """A later release wrote this block, and only it may apply it."""
 
 
-class _Stamp(Struct):
+class _Versioned(Struct):
     format: int
 
 
 _blocks = msgspec.msgpack.Decoder(Block)
-_stamps = msgspec.msgpack.Decoder(_Stamp)
+_versions = msgspec.msgpack.Decoder(_Versioned)
 encode = msgspec.msgpack.encode
 
 
 def decode(record: bytes) -> Block:
     try:
-        if _stamps.decode(record).format > FORMAT:
+        if _versions.decode(record).format > FORMAT:
             raise NewerBlock
         block = _blocks.decode(record)
         _check(block)

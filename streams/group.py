@@ -1,4 +1,4 @@
-"""A member of a consumer group that never sees records from before it has placed itself."""
+"""A member of a consumer group that returns no record until its owner has chosen the offsets."""
 
 import asyncio
 import contextlib
@@ -11,8 +11,9 @@ from aiokafka.errors import CommitFailedError, IllegalStateError, NoOffsetForPar
 from selector.kafka.clients import REQUEST_TIMEOUT_S, new_consumer, started
 from selector.settings import Settings
 
-SESSION_TIMEOUT_S = 10
-_JOIN_TIMEOUT_S = 60
+SESSION_TIMEOUT_S = 10  # How soon a dead worker is replaced. Brokers allow no less than 6.
+_JOIN_TIMEOUT_S = 60  # Twice the request timeout below, so that one join can fail.
+STUCK_AFTER_S = 60  # A consumer that gets nothing this long, though records exist, is replaced.
 
 
 class Rebalanced(Exception):
@@ -25,7 +26,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, consumer: AIOKafkaConsumer) -> None:
         self.consumer = consumer
         self._assigned: list[TopicPartition] | None = None
-        self._placed: list[TopicPartition] | None = None
+        self._accepted: list[TopicPartition] | None = None
 
     def on_partitions_revoked(self, revoked: object) -> None:
         self._assigned = None
@@ -36,11 +37,11 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
     async def assignment(self) -> list[TopicPartition]:
         while self._assigned is None:
             await self._fetch(0.05, None)  # Whatever comes is read again after the seek.
-        self._placed = self._assigned
+        self._accepted = self._assigned
         return self._assigned
 
     def check(self) -> None:
-        if self._assigned is not self._placed:
+        if self._assigned is not self._accepted:
             raise Rebalanced
 
     def seek(self, partition: TopicPartition, offset: int) -> None:

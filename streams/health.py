@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 
-from selector.store.shard import OUTCOMES
+from selector.store.shard import DISPOSITIONS
 
-STAGES = ("intake", "fold")
-STALLED_AFTER_S = 30
+STAGES = INTAKE, AGGREGATOR = "intake", "fold"  # As metric labels and probe replies name them.
+STALLED_AFTER_S = 30  # Three session timeouts, so that a rebalance is not taken for a stall.
 
 
 class WorkerHealth:
@@ -28,7 +28,7 @@ class WorkerHealth:
         self.shards = Gauge("adpick_worker_shards", "Shards that it owns.", registry=registry)
         healthy = Gauge("adpick_worker_healthy", "1 while it makes progress.", registry=registry)
         healthy.set_function(lambda: not self.stalled())
-        self.count(dict.fromkeys(OUTCOMES, 0))
+        self.count(dict.fromkeys(DISPOSITIONS, 0))
         for stage in STAGES:
             self.lag(stage, 0)
 
@@ -43,7 +43,7 @@ class WorkerHealth:
     def lag(self, stage: str, records: int) -> None:
         self._lag.labels(stage).set(records)
 
-    def count(self, outcomes: Mapping[str, int]) -> None:
-        for outcome in OUTCOMES:
-            if outcome != "waiting":  # It is not settled, and can fall.
-                self._events.labels(outcome).inc(outcomes[outcome])
+    def count(self, dispositions: Mapping[str, int]) -> None:
+        for name in DISPOSITIONS:
+            if name != "waiting":  # It is not final, and a counter cannot fall.
+                self._events.labels(name).inc(dispositions[name])

@@ -29,7 +29,7 @@ def quix_join(settings, folder, sent):
     """Likewise. Quix Streams writes its state at a checkpoint, and commits its offsets after."""
     partitions = [
         TopicPartition(topic, n)
-        for topic in Topics.of(settings).inputs
+        for topic in Topics(settings).inputs
         for n in range(settings.shards)
     ]
 
@@ -48,7 +48,7 @@ def quix_join(settings, folder, sent):
 
 
 def _peer(name, python, script, settings, folder):
-    topics, path = Topics.of(settings), Path(__file__).with_name(script)
+    topics, path = Topics(settings), Path(__file__).with_name(script)
     arguments = [path, settings.kafka, folder / name, topics.impressions, topics.clicks]
     return Process(name, [python, *map(str, arguments)], folder)
 

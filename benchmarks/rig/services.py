@@ -98,10 +98,10 @@ class Installation:
     def reports(self):
         return self._run(self._store.reports())
 
-    def counted(self, experiments):
-        cells, progress = self._run(self._store.cells(experiments))
+    def tallies(self, experiments):
+        rows, progress = self._run(self._store.rows(experiments))
         now = time.time()
-        return [c.counted(e, now) for c, e in zip(cells, experiments, strict=True)], progress
+        return [r.tallies(e, now) for r, e in zip(rows, experiments, strict=True)], progress
 
     def experiments(self):
         return self._run(self._store.read_feed(0)).experiments
@@ -111,7 +111,7 @@ class Installation:
             return client.info("memory")["used_memory"]
 
     def await_counted(self, sent):
-        """Every event must be read, and have the outcome that it was made to have."""
+        """Every event must be read, and have the disposition that it was made to have."""
         wait_until(lambda: self.progress().accounting["read"] >= sent.events, self.worker)
         found = {name: count for name, count in self.progress().accounting.items() if count}
         wanted = {"read": sent.events, "counted": sent.impressions + sent.clicks}
@@ -119,7 +119,7 @@ class Installation:
         check(found == wanted, f"the accounting is {found}, not {wanted}")
 
     def await_reported(self, sent):
-        """The judge has assessed every event."""
+        """The evaluator has assessed every event."""
 
         def reported():
             arms = [a for r in self.reports().values() for a in msgspec.json.decode(r)["arms"]]
@@ -139,7 +139,7 @@ def wait_until(condition, process, every_s=0.02):
 
 async def _create_topics(settings):
     async with open_cluster(settings) as cluster:
-        await cluster.create(Topics.of(settings).plan(settings.shards))
+        await cluster.create(Topics(settings).plan(settings.shards))
 
 
 async def _define(settings, store, experiments):

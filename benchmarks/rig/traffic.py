@@ -38,7 +38,7 @@ class Traffic:
 
     def __init__(self, settings, experiments, contexts=(None,)):
         self.sent = Sent()
-        self._topics = Topics.of(settings)
+        self._topics = Topics(settings)
         self._producer = Producer({"bootstrap.servers": settings.kafka, "log_level": 3})
         self._endings = [
             _ending(name, arm, 1 / len(each["arms"]), context)

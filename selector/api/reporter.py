@@ -26,14 +26,14 @@ class Reporter:
         # Read first, so that the counts cover at least the time that it claims.
         watermark = (await self._store.progress()).watermark
         now = time.time()
-        counted = await self._store.counted(experiment, now)
+        tallies = await self._store.tallies(experiment, now)
         assessment = await asyncio.get_running_loop().run_in_executor(
-            self._thread, assess, experiment, counted.tally, counted.holdout, now, watermark
+            self._thread, assess, experiment, tallies.tally, tallies.holdout, now, watermark
         )
         return assessment.report
 
     async def recent(self, experiments: Iterable[Experiment]) -> list[Report | msgspec.Raw]:
-        """The judge's last report of each, unless the experiment has changed since."""
+        """The evaluator's last report of each, unless the experiment has changed since."""
         stored = await self._store.reports()
         reports: list[Report | msgspec.Raw] = []
         for experiment in experiments:
@@ -47,9 +47,9 @@ class Reporter:
     async def arms_with_data(self, experiment: Experiment) -> set[str]:
         # Excluded events are data too: an exclusion can be undone.
         whole = msgspec.structs.replace(experiment, exclusions=())
-        counted = await self._store.counted(whole, time.time())
-        shown = counted.tally.impressions.sum(axis=0)
+        tallies = await self._store.tallies(whole, time.time())
+        shown = tallies.tally.impressions.sum(axis=0)
         names = {arm.name for arm, count in zip(experiment.arms, shown, strict=True) if count}
-        if counted.holdout and experiment.options.control is not None:
+        if tallies.holdout and experiment.options.control is not None:
             names.add(str(experiment.options.control))
         return names

@@ -17,7 +17,7 @@ from selector.api.snapshot.file import SnapshotFile
 from selector.api.snapshot.memory import Snapshot
 from selector.api.snapshot.refresh import Refresher
 from selector.errors import AdpickError
-from selector.kafka.clients import persist
+from selector.kafka.clients import retry_forever
 from selector.kafka.control import ControlLog
 from selector.kafka.installation import provision
 from selector.kafka.publisher import Publisher
@@ -67,7 +67,9 @@ class Service:
 
     async def _prepare(self, stack: contextlib.AsyncExitStack) -> None:
         """Sets a new installation up, so that its reports work before any worker has run."""
-        task = asyncio.create_task(persist("set-up", lambda: provision(self.control, self.store)))
+        task = asyncio.create_task(
+            retry_forever("set-up", lambda: provision(self.control, self.store))
+        )
         stack.push_async_callback(_end, task)
         if self.snapshot.ready and not self.snapshot.experiments:
             await asyncio.wait([task], timeout=_RESTART_S)

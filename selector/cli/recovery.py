@@ -1,9 +1,8 @@
 """`adpick rebuild` and `adpick redrive`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,9 +12,6 @@ from selector.settings import Settings
 
 if TYPE_CHECKING:
     from streams.recovery.rebuild import Rebuilt
-    from streams.wiring import Wiring
-
-T = TypeVar("T")
 
 
 @click.command()
@@ -32,12 +28,12 @@ def rebuild(settings: Settings, everything: bool, force: bool, as_json: bool) ->
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Folding blocks", total=None)
+        task = progress.add_task("Counting blocks", total=None)
 
         def show(done: int, total: int) -> None:
             progress.update(task, completed=done, total=total)
 
-        result = _run(settings, lambda wiring: rebuild(wiring, everything, force, show))
+        result = asyncio.run(rebuild(settings, everything, force, show))
     if as_json:
         print_json(result)
     else:
@@ -52,7 +48,7 @@ def redrive(settings: Settings, dry_run: bool, as_json: bool) -> None:
     """Count the dead letters whose cause is fixed. Running it again counts nothing twice."""
     from streams.recovery.redrive import Redrive
 
-    result = _run(settings, lambda wiring: Redrive(wiring, dry_run).run())
+    result = asyncio.run(Redrive(settings, dry_run).run())
     if as_json:
         print_json(result)
         return
@@ -64,19 +60,9 @@ def redrive(settings: Settings, dry_run: bool, as_json: bool) -> None:
         click.echo(f"Left {count:,}: {reason}")
 
 
-def _run(settings: Settings, job: "Callable[[Wiring], Awaitable[T]]") -> T:
-    from streams.wiring import Wiring
-
-    async def run() -> T:
-        async with Wiring(settings) as wiring, wiring.control:
-            return await job(wiring)
-
-    return asyncio.run(run())
-
-
 def _describe(result: "Rebuilt") -> str:
     if not result.shards:
-        return "Redis holds every shard, so there is nothing to rebuild. --all refolds them."
+        return "Redis holds every shard, so there is nothing to rebuild. --all recounts them."
     restored = (
         f"Restored {result.experiments:,} experiments with their verdicts, and "
         f"{len(result.shards)} shards from {result.events:,} events."

@@ -20,8 +20,8 @@ from selector.settings import Settings
 @with_settings(*KAFKA, *INPUTS)
 def topics(settings: Settings, as_json: bool) -> None:
     """Print the topics to create, where adpick may not create them itself."""
-    names = Topics.of(settings)
-    plans, groups = names.plan(settings.shards), [names.intake_group, names.fold_group]
+    names = Topics(settings)
+    plans, groups = names.plan(settings.shards), [names.intake_group, names.aggregator_group]
     if as_json:
         print_json({"topics": plans, "groups": groups})
         return
@@ -51,7 +51,7 @@ def tail(settings: Settings, topic: str, last: int, follow: bool, as_json: bool)
     """Follow a monitoring topic."""
     from selector.kafka.admin import read_topics
 
-    name = getattr(Topics.of(settings), topic.replace("-", "_"))
+    name = getattr(Topics(settings), topic.replace("-", "_"))
 
     async def run() -> None:
         async for records in read_topics(settings, [name], last, follow):

@@ -11,7 +11,7 @@ from selector.settings import Settings
 @click.option("--port", type=click.IntRange(1, 65535), help="Serve /healthz and /metrics here.")
 @with_settings(*KAFKA, *REDIS, *INPUTS)
 def worker(settings: Settings, host: str, port: int | None) -> None:
-    """Count events and judge experiments. Run as many as you like."""
+    """Count events and evaluate experiments. Run as many as you like."""
     import uvloop
 
     from selector.logs import configure_logs

@@ -1,4 +1,4 @@
-"""Reads events from topics in their owners' format: a field mapping and a filter."""
+"""Reads events from records in any JSON layout, through a field mapping and a filter."""
 
 import contextlib
 import re
@@ -13,25 +13,23 @@ from selector.errors import AdpickError
 from selector.events.schema import (
     BadEvent,
     Click,
+    EventKind,
     Impression,
     check_size,
     convert,
     decode_click,
     decode_impression,
 )
-from selector.kafka.messages import EventKind
-from selector.kafka.topics import Topics
-from selector.settings import Settings
 
 Reader = Callable[[bytes], Impression | Click | None]
-"""Gives None for other traffic, and raises `Refused` for an event that it cannot read."""
+"""Gives None for other traffic, and raises `RejectedEvent` for an event that it cannot read."""
 
 _CONSTANT = r"'[^']*'|\"[^\"]*\""
 _PATH = r"[^\s'\",+=|!]+"
 _TERM = rf"(?:{_CONSTANT}|{_PATH})"
 _ASSIGNMENT = re.compile(rf"\s*({_PATH})\s*=\s*({_TERM}(?:\s*\+\s*{_TERM})*)\s*(?:,|$)")
 _CONDITION = re.compile(rf"\s*({_PATH})\s*(!?=)\s*({_TERM}(?:\s*\|\s*{_TERM})*)\s*(?:,|$)")
-_BETWEEN_FIELDS = "\x1f"  # So that 1 + 23 and 12 + 3 are different ids.
+_BETWEEN_FIELDS = "\x1f"  # ASCII unit separator, so that 1 + 23 and 12 + 3 are different ids.
 _NUMBERS = ("probability", "value")
 _FEATURE = "context."
 
@@ -39,7 +37,9 @@ _Terms = list[str | list[str]]
 """What a field is put together from: a constant is a string, and a path a list of steps."""
 
 
-class Refused(BadEvent):
+class RejectedEvent(BadEvent):
+    """A bad event, with what its dead letter needs."""
+
     def __init__(self, cause: BadEvent, kind: EventKind, decision_id: object = None) -> None:
         super().__init__(str(cause), cause.code)
         self.kind = kind
@@ -61,7 +61,7 @@ class Condition:
         return (text in self.values or ("*" in self.values and value is not None)) != self.negated
 
 
-class Format:
+class EventMapping:
     """How one kind of event is written on a topic."""
 
     def __init__(self, kind: EventKind, mapping: str | None, conditions: str | None) -> None:
@@ -91,11 +91,11 @@ class Format:
             event: Impression | Click = convert(fields, self._type)
         except BadEvent as error:
             cause = self._missing(fields) or error
-            raise Refused(cause, self.kind, fields.get("decision_id")) from None
+            raise RejectedEvent(cause, self.kind, fields.get("decision_id")) from None
         return event
 
     def _missing(self, fields: dict[str, Any]) -> BadEvent | None:
-        """Names the place in their record, which the decoder knows nothing of."""
+        """Names the path that was looked up. The decoder's own error names only the field."""
         for name in self._required:
             if name not in fields:
                 paths = [".".join(term) for term in self._fields[name] if isinstance(term, list)]
@@ -103,35 +103,18 @@ class Format:
         return None
 
 
-def readers(settings: Settings) -> dict[str, Reader]:
-    """A reader for each input topic. Raises `AdpickError` if a mapping or filter is wrong."""
-    topics = Topics.of(settings)
-    impressions = Format("impression", settings.impressions_map, settings.impressions_filter)
-    clicks = Format("click", settings.clicks_map, settings.clicks_filter)
-    if topics.impressions == topics.clicks:
-        if not (impressions.conditions and clicks.conditions):
-            raise AdpickError(
-                f"impressions and clicks share the topic {topics.clicks}, so set "
-                "ADPICK_IMPRESSIONS_FILTER and ADPICK_CLICKS_FILTER to tell them apart"
-            )
-        theirs = {topics.clicks: _mapped(impressions, clicks)}
-    else:
-        theirs = {topics.impressions: _mapped(impressions), topics.clicks: _mapped(clicks)}
-    return theirs | {topics.own_impressions: read_impression, topics.own_clicks: read_click}
-
-
 def read_impression(record: bytes) -> Impression:
     try:
         return decode_impression(record)
     except BadEvent as error:
-        raise Refused(error, "impression", _own_id(record)) from None
+        raise RejectedEvent(error, "impression", _own_id(record)) from None
 
 
 def read_click(record: bytes) -> Click:
     try:
         return decode_click(record)
     except BadEvent as error:
-        raise Refused(error, "click") from None
+        raise RejectedEvent(error, "click") from None
 
 
 def _own_id(record: bytes) -> object:
@@ -141,20 +124,20 @@ def _own_id(record: bytes) -> object:
         return None
 
 
-def _mapped(*formats: Format) -> Reader:
+def mapped_reader(*mappings: EventMapping) -> Reader:
     def read(record: bytes) -> Impression | Click | None:
         try:
             parsed = orjson.loads(record)
         except orjson.JSONDecodeError as error:
-            if formats[0].conditions:
-                return None  # It does not pass the filter, so it is not ours to copy.
-            raise Refused(BadEvent(str(error), "invalid_json"), formats[0].kind) from None
-        for each in formats:
+            if mappings[0].conditions:
+                return None  # It cannot pass the filter, so it is other traffic.
+            raise RejectedEvent(BadEvent(str(error), "invalid_json"), mappings[0].kind) from None
+        for each in mappings:
             if each.matches(parsed):
                 try:
                     check_size(record)
                 except BadEvent as error:
-                    raise Refused(error, each.kind) from None
+                    raise RejectedEvent(error, each.kind) from None
                 return each.read(parsed)
         return None
 
@@ -176,11 +159,11 @@ def _extract(record: Any, fields: dict[str, _Terms]) -> dict[str, Any]:
     return {
         name: value
         for name, terms in fields.items()
-        if (value := _evaluate(record, terms)) is not None
+        if (value := _field_value(record, terms)) is not None
     }
 
 
-def _evaluate(record: Any, terms: _Terms) -> Any:
+def _field_value(record: Any, terms: _Terms) -> Any:
     values = [term if isinstance(term, str) else _find(record, term) for term in terms]
     if len(values) == 1:
         return values[0]

@@ -1,8 +1,8 @@
-"""Impressions and clicks as they are published, and why one may be refused."""
+"""Impressions and clicks as they are published, and why one may be rejected."""
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -10,13 +10,14 @@ from msgspec import Meta, Struct
 from selector.errors import AdpickError
 from selector.limits import MAX_EVENT_BYTES, MAX_ID_LENGTH, MAX_NAME_LENGTH, MAX_VALUE
 
+EventKind = Literal["impression", "click"]
+
 _Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)] | int
 _Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)] | int
 _Time = Annotated[float | str | None, Meta(description="Epoch seconds, milliseconds or RFC 3339.")]
 
-# As seconds this is the year 5138, and as milliseconds 1973.
-_MILLISECONDS_FROM = 1e11
-_FARTHEST_MS = 2**60
+_MILLISECONDS_FROM = 1e11  # As seconds this is the year 5138, and as milliseconds 1973.
+_FARTHEST_MS = 2**60  # Times are clamped to it, so that adding a window cannot overflow 64 bits.
 
 
 class BadEvent(AdpickError):
@@ -60,7 +61,7 @@ def _decoder(kind: type[Event]) -> Callable[[bytes], Event]:
             raise BadEvent(str(error)) from None
         except (ValueError, RecursionError) as error:
             raise BadEvent(str(error), "invalid_json") from None
-        return _timed(event) if type(event.ts) is str else event
+        return _with_numeric_time(event) if type(event.ts) is str else event
 
     return decode
 
@@ -72,7 +73,7 @@ decode_click = _decoder(Click)
 def convert(fields: object, kind: type[Event]) -> Event:
     """An event from JSON that is already parsed."""
     try:
-        return _timed(msgspec.convert(fields, kind))
+        return _with_numeric_time(msgspec.convert(fields, kind))
     except msgspec.ValidationError as error:
         raise BadEvent(str(error)) from None
 
@@ -90,7 +91,7 @@ def epoch_ms(ts: float | str) -> int:
     return round(ms) if -_FARTHEST_MS < ms < _FARTHEST_MS else _FARTHEST_MS * (1 if ms > 0 else -1)
 
 
-def _timed(event: Event) -> Event:
+def _with_numeric_time(event: Event) -> Event:
     if isinstance(event.ts, str):
         ms = _parse_time(event.ts)
         event.ts = ms if ms >= _MILLISECONDS_FROM else ms / 1000

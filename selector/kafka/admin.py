@@ -1,6 +1,6 @@
-"""Questions for the Kafka cluster, on connections of their own.
+"""Metadata and offset requests, on connections of their own, and reads outside any group.
 
-A broker answers a connection's requests in order, so a question asked through a consumer would
+A broker answers a connection's requests in order, so one sent through a consumer would
 wait behind that consumer's long poll.
 """
 
@@ -11,15 +11,30 @@ from dataclasses import dataclass
 import tenacity
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, OffsetAndMetadata, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from selector.errors import AdpickError, NotFound, Unavailable
-from selector.kafka.clients import REQUEST_TIMEOUT_S, client_options, new_consumer, started, within
+from selector.kafka.clients import (
+    MAX_POLL_RECORDS,
+    REQUEST_TIMEOUT_S,
+    client_options,
+    kafka_errors,
+    new_consumer,
+    started,
+)
+from selector.kafka.diagnosis import diagnosing
 from selector.kafka.lenient import read_leniently
-from selector.kafka.refusal import naming_refusal
 from selector.kafka.topics import TopicPlan
 from selector.settings import Settings
 
-_MOST_RECORDS = 60_000
+# A broker learns of a new topic a moment after the controller has created it, and a cluster on
+# which no group has ever run makes its coordinator when first asked for one.
+_until_ready = tenacity.retry(
+    retry=tenacity.retry_if_exception_type((Unavailable, errors.GroupCoordinatorNotAvailableError)),
+    wait=tenacity.wait_fixed(0.1),
+    stop=tenacity.stop_after_delay(REQUEST_TIMEOUT_S),
+    reraise=True,
+)
 
 
 @dataclass(frozen=True)
@@ -37,23 +52,13 @@ class Cluster:
         ]
         if missing:
             await self._create(missing)
-        await self._await_metadata([plan.name for plan in plans])
-
-    # A broker learns of a new topic a moment after the controller has created it.
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception_type(Unavailable),
-        wait=tenacity.wait_fixed(0.1),
-        stop=tenacity.stop_after_delay(REQUEST_TIMEOUT_S),
-        reraise=True,
-    )
-    async def _await_metadata(self, topics: Sequence[str]) -> None:
-        await self.partition_counts(topics)
+        await _until_ready(self.partition_counts)([plan.name for plan in plans])
 
     async def _create(self, missing: list[NewTopic]) -> None:
         cluster = await self.admin.describe_cluster()
         if cluster["controller_id"] not in [broker["node_id"] for broker in cluster["brokers"]]:
-            if cluster["cluster_id"].startswith("mockCluster"):
-                return  # The in-memory broker has no admin API, and creates a topic on first use.
+            if await self.configs([topic.name for topic in missing]) is None:
+                return  # A broker with no admin API creates a topic on first use.
             raise Unavailable("Kafka has no controller to create topics")
         reply = await self.admin.create_topics(missing)
         for name, code, message in reply.topic_errors:
@@ -62,6 +67,19 @@ class Cluster:
                 raise AdpickError(
                     f"cannot create the topic {name} ({cause}). `adpick topics` prints them all."
                 )
+
+    async def configs(self, topics: Sequence[str]) -> dict[str, dict[str, str]] | None:
+        """Each topic's settings, or None if the broker has no admin API."""
+        resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in topics]
+        try:
+            replies = await self.admin.describe_configs(resources)
+        except errors.IncompatibleBrokerVersion:
+            return None
+        return {
+            name: {key: value for key, value, *_ in entries}
+            for reply in replies
+            for _, _, _, name, entries in reply.resources
+        }
 
     async def partition_counts(self, topics: Sequence[str]) -> dict[str, int]:
         described = await self.admin.describe_topics(list(topics))
@@ -72,7 +90,7 @@ class Cluster:
         return {topic["topic"]: len(topic["partitions"]) for topic in described}
 
     async def partitions(self, topics: Sequence[str]) -> list[TopicPartition]:
-        """Of existing topics. Unlike `partition_counts`, it cannot make a broker create one."""
+        """Unlike `partition_counts`, it cannot make a broker create a missing topic."""
         if missing := set(topics) - set(await self.admin.list_topics()):
             raise NotFound(f"there is no topic {min(missing)}")
         counts = await self.partition_counts(topics)
@@ -84,13 +102,7 @@ class Cluster:
     async def ends(self, partitions: Sequence[TopicPartition]) -> dict[TopicPartition, int]:
         return dict(await self.offsets.end_offsets(partitions)) if partitions else {}
 
-    # A cluster on which no group has ever run makes its coordinator when first asked for one.
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception_type(errors.GroupCoordinatorNotAvailableError),
-        wait=tenacity.wait_fixed(0.1),
-        stop=tenacity.stop_after_delay(REQUEST_TIMEOUT_S),
-        reraise=True,
-    )
+    @_until_ready
     async def committed(
         self, group: str, partitions: Sequence[TopicPartition]
     ) -> dict[TopicPartition, OffsetAndMetadata]:
@@ -101,7 +113,7 @@ class Cluster:
         return dict(found)
 
     async def offset_at(self, partition: TopicPartition, time_ms: int) -> int:
-        """Of the first record stamped at or after the time."""
+        """The offset of the first record stamped at or after the time."""
         end = (await self.ends([partition]))[partition]
         found = (await self.offsets.offsets_for_times({partition: time_ms}))[partition]
         return int(found.offset) if found else end
@@ -113,7 +125,7 @@ async def open_cluster(
 ) -> AsyncIterator[Cluster]:
     """By default a partition's end lies after any transaction that is still open."""
     async with (
-        naming_refusal(settings),
+        diagnosing(settings),
         started(AIOKafkaAdminClient(**client_options(settings))) as admin,
         started(new_consumer(settings, isolation_level=isolation_level)) as offsets,
     ):
@@ -124,7 +136,7 @@ async def read_topics(
     settings: Settings, topics: Sequence[str], last: int | None = None, follow: bool = False
 ) -> AsyncIterator[list[ConsumerRecord]]:
     """What the topics hold now, or the `last` records of each partition. It writes nothing."""
-    async with within(settings, None), open_cluster(settings, "read_committed") as cluster:
+    async with kafka_errors(settings, None), open_cluster(settings, "read_committed") as cluster:
         partitions = await cluster.partitions(topics)
         starts, ends = await cluster.starts(partitions), await cluster.ends(partitions)
         if last is not None:
@@ -147,7 +159,7 @@ async def read_range(
             try:
                 fetched = await consumer.getmany(timeout_ms=200)
             except UnicodeDecodeError:
-                fetched = await read_leniently(settings, places, _MOST_RECORDS, consumer.seek)
+                fetched = await read_leniently(settings, places, MAX_POLL_RECORDS, consumer.seek)
             for partition, records in fetched.items():
                 places[partition] = records[-1].offset + 1
                 if wanted := [r for r in records if ends is None or r.offset < ends[partition]]:

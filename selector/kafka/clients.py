@@ -16,10 +16,11 @@ from selector.errors import AdpickError, Unavailable
 from selector.kafka.topics import MAX_REPORT_BYTES
 from selector.settings import Settings
 
-REQUEST_TIMEOUT_S = 10
+REQUEST_TIMEOUT_S = 10  # A quarter of aiokafka's default, so that an outage is reported soon.
+MAX_POLL_RECORDS = 60_000  # Bounds the memory and time that one round of reading takes.
 KAFKA_FAULTS = (KafkaError, TimeoutError, OSError)
-_WORTH_A_BATCH = 200
-_BATCH_BYTES = 128 * 1024
+_MIN_BATCH_RECORDS = 200  # Fewer share the producer's own batches with concurrent sends.
+_BATCH_BYTES = 128 * 1024  # Eight times aiokafka's default, for fewer requests in bulk sends.
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -93,14 +94,10 @@ async def started(client: T, timeout_s: float = 2 * REQUEST_TIMEOUT_S) -> AsyncI
             await any_client.start()
         yield client
     finally:
-        await stop(client)
-
-
-async def stop(client: Any) -> None:
-    closing = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())
-    # A client that cannot reach its broker goes on closing in the background.
-    closing.add_done_callback(lambda task: task.cancelled() or task.exception())
-    await asyncio.wait([closing], timeout=2)
+        closing = asyncio.ensure_future((getattr(client, "stop", None) or any_client.close)())
+        # A client that cannot reach its broker goes on closing in the background.
+        closing.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.wait([closing], timeout=2)
 
 
 async def send_all(producer: AIOKafkaProducer, messages: Iterable[Message]) -> None:
@@ -111,7 +108,7 @@ async def send_all(producer: AIOKafkaProducer, messages: Iterable[Message]) -> N
 
 async def send_events(producer: AIOKafkaProducer, topic: str, values: Sequence[bytes]) -> None:
     """Like `send_all` for keyless records. Many of them go far quicker in batches built here."""
-    if len(values) < _WORTH_A_BATCH:
+    if len(values) < _MIN_BATCH_RECORDS:
         return await send_all(producer, [Message(topic, value) for value in values])
     batches = [producer.create_batch()]
     for value in values:
@@ -128,8 +125,8 @@ def describe_fault(settings: Settings, error: BaseException) -> str:
 
 
 @contextlib.asynccontextmanager
-async def within(settings: Settings, timeout_s: float | None) -> AsyncIterator[None]:
-    """Turns Kafka's failures and silence into the error that users see."""
+async def kafka_errors(settings: Settings, timeout_s: float | None) -> AsyncIterator[None]:
+    """Turns Kafka's failures and timeouts into the error that users see."""
     try:
         async with asyncio.timeout(timeout_s):
             yield
@@ -137,8 +134,10 @@ async def within(settings: Settings, timeout_s: float | None) -> AsyncIterator[N
         raise Unavailable(describe_fault(settings, error)) from None
 
 
-async def persist(name: str, attempt: Callable[[], Awaitable[T]], *faults: type[Exception]) -> T:
-    """Tries until it works, through outages of Redis and any other `faults`."""
+async def retry_forever(
+    name: str, attempt: Callable[[], Awaitable[T]], *faults: type[Exception]
+) -> T:
+    """Retries on `Unavailable` and on `faults`, with exponential backoff. Logs once a minute."""
 
     def report(state: tenacity.RetryCallState) -> None:
         if state.outcome and state.attempt_number % 60 == 1:
@@ -150,7 +149,7 @@ async def persist(name: str, attempt: Callable[[], Awaitable[T]], *faults: type[
         before_sleep=report,
     )
 
-    async def awaited() -> T:
+    async def awaited() -> T:  # tenacity awaits only coroutine functions, which a lambda is not.
         return await attempt()
 
     return await retrying(awaited)

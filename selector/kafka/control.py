@@ -1,7 +1,7 @@
 """The control topic: every revision of every experiment, in one order that all readers share.
 
 A change carries the whole experiment as it should be afterwards. It takes effect only if its
-revision is the next one, so of two racing changes every reader keeps the same one.
+revision is the next one (optimistic concurrency), so of two racing changes all keep the same one.
 """
 
 import asyncio
@@ -23,18 +23,18 @@ from selector.kafka.admin import Cluster, open_cluster
 from selector.kafka.clients import (
     KAFKA_FAULTS,
     describe_fault,
+    kafka_errors,
     new_consumer,
     new_producer,
-    persist,
+    retry_forever,
     started,
-    within,
 )
 from selector.kafka.topics import Topics
 from selector.limits import MAX_DEFINITION_BYTES, MAX_EXPERIMENTS
 from selector.settings import Settings
 
 FORMAT = 1
-_PATIENCE_S = 8
+_TIMEOUT_S = 8  # Under the Kafka clients' request timeout, so a caller is answered before it.
 
 log = structlog.get_logger()
 
@@ -44,7 +44,7 @@ class _Record(Struct, tag_field="type", tag=str.lower, kw_only=True):
 
 
 class Installation(_Record):
-    """The first one on the topic stands. Redis holds its id too, which exposes a wiped Redis."""
+    """The first on the topic wins. Redis holds its id too, so another's Redis is noticed."""
 
     id: str
     shards: int
@@ -57,17 +57,17 @@ class Change(_Record):
 
 
 class Mark(_Record):
-    """A number that must outlive Redis. The highest stands."""
+    """A named number that must survive the loss of Redis. The highest value wins."""
 
     name: str
     value: int
 
 
-class _Stamp(Struct):
+class _Versioned(Struct):
     format: int
 
 
-_stamps = msgspec.json.Decoder(_Stamp)
+_versions = msgspec.json.Decoder(_Versioned)
 _records: msgspec.json.Decoder[Installation | Change | Mark] = msgspec.json.Decoder(
     Installation | Change | Mark
 )
@@ -84,13 +84,13 @@ class ControlLog:
         self._installation: Installation | None = None
         self._histories: dict[str, list[Change]] = defaultdict(list)
         self._settings = settings
-        self._partition = TopicPartition(Topics.of(settings).control, 0)
+        self._partition = TopicPartition(Topics(settings).control, 0)
         self._on_change = on_change
         self._position = 0
         self._clients: tuple[Cluster, AIOKafkaProducer] | None = None
         self._fault: str | None = None
         self._moved = asyncio.Condition()
-        self._turns: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def __aenter__(self) -> Self:
         self._follower = asyncio.create_task(self.follow())
@@ -107,11 +107,11 @@ class ControlLog:
 
     async def follow(self) -> None:
         """Reads for ever, through outages. Raises `AdpickError` on what only a person can fix."""
-        await persist("control", self._follow_until_fault, *KAFKA_FAULTS)
+        await retry_forever("control", self._follow_until_fault, *KAFKA_FAULTS)
 
     async def catch_up(self) -> None:
         """Returns once every change made before the call has been read."""
-        async with within(self._settings, _PATIENCE_S):
+        async with kafka_errors(self._settings, _TIMEOUT_S):
             cluster, _ = await self._connected()
             await self._reach((await cluster.ends([self._partition]))[self._partition])
 
@@ -130,13 +130,13 @@ class ControlLog:
         await self.catch_up()
         return list(self._histories.get(name, ()))
 
+    def changed_since(self, count: int) -> list[Experiment]:
+        """The newest revision of each experiment that has changed after the first `count`."""
+        return [*{each.experiment.name: each.experiment for each in self.changes[count:]}.values()]
+
     def before(self, change: Change) -> Experiment | None:
-        revision = change.experiment.revision
-        return (
-            self._histories[change.experiment.name][revision - 2].experiment
-            if revision > 1
-            else None
-        )
+        history, revision = self._histories[change.experiment.name], change.experiment.revision
+        return history[revision - 2].experiment if revision > 1 else None
 
     async def change(
         self,
@@ -146,8 +146,8 @@ class ControlLog:
         if_revision: int | None = None,
     ) -> Experiment:
         """Stores `edit` of the newest revision. If another writer gets in first, edits again."""
-        # Taking turns saves this process from racing itself.
-        async with self._turns[hash(name) % 256]:
+        # Striped locks keep this process from racing itself.
+        async with self._locks[hash(name) % 256]:
             while True:
                 await self.catch_up()
                 current = self.experiments.get(name)
@@ -174,7 +174,7 @@ class ControlLog:
             _records.decode(value)  # What cannot be read back must never reach the topic.
         except (msgspec.DecodeError, RecursionError) as error:
             raise AdpickError(f"the experiment is not valid: {error}") from None
-        async with within(self._settings, _PATIENCE_S):
+        async with kafka_errors(self._settings, _TIMEOUT_S):
             _, producer = await self._connected()
             sent = await producer.send_and_wait(self._partition.topic, value, partition=0)
             await self._reach(sent.offset + 1)
@@ -214,8 +214,8 @@ class ControlLog:
             started(new_producer(settings)) as producer,
             started(new_consumer(settings, fetch_max_wait_ms=500)) as consumer,
         ):
-            await cluster.create(Topics.of(settings).plan(settings.shards))
-            await self._check_whole(cluster)
+            await cluster.create(Topics(settings).plan(settings.shards))
+            await self._check_intact(cluster)
             consumer.assign([self._partition])
             consumer.seek(self._partition, self._position)
             self._clients, self._fault = (cluster, producer), None
@@ -225,9 +225,9 @@ class ControlLog:
                 if records := fetched.get(self._partition):
                     self._take(records)
                 else:
-                    await self._check_whole(cluster)  # A dead broker looks like an idle topic.
+                    await self._check_intact(cluster)  # A dead broker looks like an idle topic.
 
-    async def _check_whole(self, cluster: Cluster) -> None:
+    async def _check_intact(self, cluster: Cluster) -> None:
         partition = self._partition
         await cluster.partition_counts([partition.topic])
         start = (await cluster.starts([partition]))[partition]
@@ -248,9 +248,8 @@ class ControlLog:
                 case Change() as change:
                     self._apply(change)
             self._position = record.offset + 1
-        newest = {change.experiment.name: change.experiment for change in self.changes[known:]}
-        if newest and self._on_change:
-            self._on_change(list(newest.values()))
+        if self._on_change and (changed := self.changed_since(known)):
+            self._on_change(changed)
 
     def _apply(self, change: Change) -> None:
         name = change.experiment.name
@@ -266,7 +265,7 @@ class ControlLog:
 
 def _decode(record: ConsumerRecord) -> _Record | None:
     try:
-        if _stamps.decode(record.value or b"").format > FORMAT:
+        if _versions.decode(record.value or b"").format > FORMAT:
             raise AdpickError(f"{record.topic} was written by a newer adpick: upgrade this one")
         return _records.decode(record.value)
     except (ValueError, RecursionError) as error:

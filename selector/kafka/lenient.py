@@ -11,11 +11,12 @@ from collections.abc import Callable, Mapping
 from aiokafka import ConsumerRecord, TopicPartition
 
 from selector.kafka.clients import REQUEST_TIMEOUT_S
+from selector.kafka.topics import Topics
 from selector.settings import Settings
 
 Fetched = dict[TopicPartition, list[ConsumerRecord]]
 
-_GATHER_S = 1
+_GATHER_S = 1  # Each call opens a connection, so it waits to read many records on it.
 
 
 async def read_leniently(
@@ -24,7 +25,7 @@ async def read_leniently(
     most: int,
     seek: Callable[[TopicPartition, int], None],
 ) -> Fetched:
-    """Stands in for a failed fetch, and then places the consumer after what it has read."""
+    """Stands in for a failed fetch, and then seeks the consumer past what it has read."""
     fetched = await asyncio.to_thread(_read, settings, starts, most)
     for partition, start in starts.items():
         seek(partition, fetched[partition][-1].offset + 1 if partition in fetched else start)
@@ -65,7 +66,7 @@ def _options(settings: Settings) -> dict[str, str]:
     password = settings.kafka_password
     options = {
         "bootstrap.servers": settings.kafka,
-        "group.id": f"{settings.prefix}.intake",  # It is required, but not joined.
+        "group.id": Topics(settings).intake_group,  # It is required, but not joined.
         "enable.auto.commit": "false",
         "auto.offset.reset": "error",
         "isolation.level": "read_committed",

@@ -1,10 +1,10 @@
 """What ops read on the alerts and dead-letter topics."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-EventKind = Literal["impression", "click"]
+from selector.events.schema import EventKind
 
 
 class Alert(Struct, kw_only=True, omit_defaults=True):

@@ -13,11 +13,11 @@ from selector.kafka.admin import open_cluster
 from selector.kafka.clients import (
     REQUEST_TIMEOUT_S,
     Message,
+    kafka_errors,
     new_producer,
     send_all,
     send_events,
-    stop,
-    within,
+    started,
 )
 from selector.kafka.messages import Alert, DeadLetter
 from selector.kafka.topics import Topics
@@ -29,8 +29,9 @@ class Publisher:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._topics = Topics.of(settings)
+        self._topics = Topics(settings)
         self._producer: AIOKafkaProducer | None = None
+        self._exits = contextlib.AsyncExitStack()
         self._connecting = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
@@ -65,7 +66,7 @@ class Publisher:
     async def _connected(self) -> AsyncIterator[AIOKafkaProducer]:
         producer = None
         try:
-            async with within(self._settings, REQUEST_TIMEOUT_S):
+            async with kafka_errors(self._settings, REQUEST_TIMEOUT_S):
                 producer = await self._connect()
                 yield producer
         except Unavailable:
@@ -78,16 +79,11 @@ class Publisher:
                 # Sending to a missing topic would have the broker create it with its own defaults.
                 async with open_cluster(self._settings) as cluster:
                     await cluster.create(self._topics.plan(self._settings.shards))
-                producer = new_producer(self._settings)
-                try:
-                    await producer.start()
-                except BaseException:
-                    await stop(producer)
-                    raise
-                self._producer = producer
+                producer = started(new_producer(self._settings))
+                self._producer = await self._exits.enter_async_context(producer)
             return self._producer
 
     async def _disconnect(self, producer: AIOKafkaProducer | None) -> None:
         if producer is not None and producer is self._producer:
             self._producer = None
-            await stop(producer)
+            await self._exits.pop_all().aclose()

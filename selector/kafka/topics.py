@@ -4,11 +4,8 @@ from dataclasses import dataclass, field
 
 from selector.settings import Settings
 
-REDRIVE_S = 7 * 86_400
-"""How long a dead letter can be redriven."""
-
-MAX_REPORT_BYTES = 8 * 2**20
-"""A report on thousands of arms is larger than the 1 MiB that brokers accept by default."""
+REDRIVE_S = 7 * 86_400  # How long a dead letter can be redriven: Kafka's default retention.
+MAX_REPORT_BYTES = 8 * 2**20  # A report on thousands of arms is over the brokers' default, 1 MiB.
 
 _WEEK = {"cleanup.policy": "delete", "retention.ms": str(REDRIVE_S * 1000), "retention.bytes": "-1"}
 _FOR_EVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
@@ -21,46 +18,26 @@ class TopicPlan:
     config: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
 class Topics:
-    impressions: str
-    clicks: str
-    # Where POST /v1/events and replay publish. Topics that need a mapping or a filter are in
-    # somebody else's format, and we do not write ours into them.
-    own_impressions: str
-    own_clicks: str
-    control: str
-    blocks: str
-    pbest: str
-    alerts: str
-    dead_letters: str
-    intake_group: str
-    fold_group: str
-
-    @classmethod
-    def of(cls, settings: Settings) -> "Topics":
+    def __init__(self, settings: Settings) -> None:
         prefix = settings.prefix
-        impressions = settings.impressions_topic or f"{prefix}.impressions"
-        clicks = settings.clicks_topic or f"{prefix}.clicks"
-        foreign_impressions = settings.impressions_map or settings.impressions_filter
-        foreign_clicks = settings.clicks_map or settings.clicks_filter
-        return cls(
-            impressions=impressions,
-            clicks=clicks,
-            own_impressions=f"{prefix}.own-impressions" if foreign_impressions else impressions,
-            own_clicks=f"{prefix}.own-clicks" if foreign_clicks else clicks,
-            control=f"{prefix}.control",
-            blocks=f"{prefix}.blocks",
-            pbest=f"{prefix}.pbest",
-            alerts=f"{prefix}.alerts",
-            dead_letters=f"{prefix}.dead-letters",
-            intake_group=f"{prefix}.intake",
-            fold_group=f"{prefix}.fold",
-        )
-
-    @property
-    def inputs(self) -> list[str]:
-        return sorted({self.impressions, self.clicks, self.own_impressions, self.own_clicks})
+        self.impressions = settings.impressions_topic or f"{prefix}.impressions"
+        self.clicks = settings.clicks_topic or f"{prefix}.clicks"
+        # Where POST /v1/events and replay publish. Topics that need a mapping or a filter are in
+        # somebody else's format, and we do not write ours into them.
+        self.own_impressions, self.own_clicks = self.impressions, self.clicks
+        if settings.impressions_map or settings.impressions_filter:
+            self.own_impressions = f"{prefix}.own-impressions"
+        if settings.clicks_map or settings.clicks_filter:
+            self.own_clicks = f"{prefix}.own-clicks"
+        self.inputs = sorted({self.impressions, self.clicks, self.own_impressions, self.own_clicks})
+        self.control = f"{prefix}.control"
+        self.blocks = f"{prefix}.blocks"
+        self.pbest = f"{prefix}.pbest"
+        self.alerts = f"{prefix}.alerts"
+        self.dead_letters = f"{prefix}.dead-letters"
+        self.intake_group = f"{prefix}.intake"
+        self.aggregator_group = f"{prefix}.fold"
 
     def plan(self, shards: int) -> list[TopicPlan]:
         return [

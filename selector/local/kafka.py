@@ -10,6 +10,7 @@ from selector.local.java import java_command
 from selector.local.ports import HOST, free_port
 from selector.local.process import Process
 
+# The defaults of the internal topics need three brokers, and their 50 partitions slow the start.
 ONE_NODE = {
     "node.id": 1,
     "process.roles": "broker,controller",
@@ -54,7 +55,7 @@ class ApacheKafka(Process):
             "listener.security.protocol.map": _PROTOCOLS,
             "controller.quorum.bootstrap.servers": controller,
             "log.dirs": self._data,
-            "log.cleaner.dedupe.buffer.size": 16 << 20,
+            "log.cleaner.dedupe.buffer.size": 16 << 20,  # An eighth of the default, to save memory.
             **(config or {}),
         }
 

@@ -1,7 +1,7 @@
 """Publishes a click log as events, so that it counts once however often it is replayed.
 
 Two things make a repeat harmless. Its decision ids are the same, so while the first replay's
-impressions are remembered it is a duplicate. Its stamps are the same, so afterwards it is late.
+impressions are remembered it is a duplicate. Its timestamps are the same, so afterwards it is late.
 """
 
 import functools
@@ -28,10 +28,10 @@ from selector.offline.tables.reader import Labels, ReadOptions, read_table
 from selector.settings import Settings
 
 PART_ROWS = 250_000
-"""Each part is stamped just before it is first sent. A replay that is resumed a day later, or that
-takes hours, then still counts the parts that had not been started."""
+"""Rows that share a timestamp, taken just before they are first sent: few enough to send well
+within the grace. A replay that takes hours, or is resumed a day later, still counts the rest."""
 
-_BATCH_ROWS = 10_000
+_BATCH_ROWS = 10_000  # Each send must end within the publisher's time limit.
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class ClickLog:
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of what was read, so the same log saved another way is the same log."""
+        """A hash of the parsed rows, so it does not depend on how the file was saved."""
         digest = xxhash.xxh3_128(msgspec.json.encode(self.arms.names))
         digest.update(self.arms.codes.astype("<u4").tobytes())
         digest.update(self.clicked.tobytes())

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import AsyncIterator
 
-from aiokafka import ConsumerRecord
 from msgspec import Struct, field
 
-from selector.events.mapping import Reader, Refused, readers
+from selector.events.mapping import RejectedEvent
 from selector.events.schema import Click, Impression, epoch_ms
 from selector.kafka.admin import open_cluster, read_topics
-from selector.kafka.clients import within
+from selector.kafka.clients import kafka_errors
+from selector.kafka.readers import readers
 from selector.kafka.topics import Topics
 from selector.settings import Settings
 
@@ -31,29 +31,24 @@ class Sample(Struct):
 
 async def read_inputs(settings: Settings) -> AsyncIterator[tuple[Impression | Click, int]]:
     """Every readable event with its time in milliseconds. Copies are not removed."""
-    reading = readers(settings)
-    async for records in read_topics(settings, await _existing_inputs(settings)):
-        for record in records:
-            event = _read(reading[record.topic], record)
-            if isinstance(event, Impression | Click):
-                yield event, record.timestamp if event.ts is None else epoch_ms(event.ts)
+    async for event, at_ms in _read_records(settings):
+        if isinstance(event, Impression | Click):
+            yield event, at_ms if event.ts is None else epoch_ms(event.ts)
 
 
 async def sample_inputs(settings: Settings, count: int) -> Sample:
     """The last `count` records of each input partition."""
-    reading, sample = readers(settings), Sample()
+    sample = Sample()
     shown: set[str] = set()
     clicks: list[tuple[str, int]] = []
     covered_from_ms = 0
-    async for records in read_topics(settings, await _existing_inputs(settings), last=count):
-        for record in records:
-            event = _read(reading[record.topic], record)
-            _add(sample, event)
-            if isinstance(event, Impression):
-                shown.add(str(event.decision_id))
-                covered_from_ms = min(covered_from_ms or record.timestamp, record.timestamp)
-            elif isinstance(event, Click):
-                clicks.append((str(event.decision_id), record.timestamp))
+    async for event, at_ms in _read_records(settings, count):
+        _add(sample, event)
+        if isinstance(event, Impression):
+            shown.add(str(event.decision_id))
+            covered_from_ms = min(covered_from_ms or at_ms, at_ms)
+        elif isinstance(event, Click):
+            clicks.append((str(event.decision_id), at_ms))
     joined = Counter(id_ in shown for id_, at in clicks if at >= covered_from_ms or id_ in shown)
     sample.joinable_clicks, sample.joined_clicks = joined.total(), joined[True]
     if ours := sample.records - sample.ignored:
@@ -63,22 +58,24 @@ async def sample_inputs(settings: Settings, count: int) -> Sample:
     return sample
 
 
-async def _existing_inputs(settings: Settings) -> list[str]:
-    """Topics that only we write to are not there before the first start."""
-    topics = Topics.of(settings)
-    async with within(settings, None), open_cluster(settings) as cluster:
+async def _read_records(
+    settings: Settings, last: int | None = None
+) -> AsyncIterator[tuple[Impression | Click | RejectedEvent | None, int]]:
+    reading, topics = readers(settings), Topics(settings)
+    async with kafka_errors(settings, None), open_cluster(settings) as cluster:
+        # Topics that only we write to are not there before the first start.
         existing = {topics.impressions, topics.clicks, *await cluster.admin.list_topics()}
-    return [topic for topic in topics.inputs if topic in existing]
+    async for records in read_topics(settings, sorted(existing & set(topics.inputs)), last):
+        for record in records:
+            try:
+                event = None if record.value is None else reading[record.topic](record.value)
+            except RejectedEvent as error:
+                yield error, record.timestamp
+            else:
+                yield event, record.timestamp
 
 
-def _read(read: Reader, record: ConsumerRecord) -> Impression | Click | Refused | None:
-    try:
-        return None if record.value is None else read(record.value)
-    except Refused as error:
-        return error
-
-
-def _add(sample: Sample, event: Impression | Click | Refused | None) -> None:
+def _add(sample: Sample, event: Impression | Click | RejectedEvent | None) -> None:
     sample.records += 1
     match event:
         case Impression():
@@ -87,7 +84,7 @@ def _add(sample: Sample, event: Impression | Click | Refused | None) -> None:
             arms[str(event.arm)] = arms.get(str(event.arm), 0) + 1
         case Click():
             sample.clicks += 1
-        case Refused():
+        case RejectedEvent():
             sample.rejected[event.code] = sample.rejected.get(event.code, 0) + 1
             sample.examples.setdefault(event.code, f"{event.kind}: {event}")
         case None:

@@ -1,7 +1,7 @@
 """An experiment's counts as rows of integers: a start time, an arm, and sums that add up.
 
-A shard keeps two strings of such rows per experiment. The fold appends to them, and now and then
-rewrites them with the rows of each period merged. Readers add up whatever rows they find.
+A shard keeps two strings of such rows per experiment. The aggregator appends to them, and now and
+then rewrites them with the rows of each period merged. Readers add up whatever rows they find.
 """
 
 from collections.abc import Sequence
@@ -19,20 +19,20 @@ from selector.errors import TooLarge
 from selector.experiments.experiment import Experiment
 from selector.limits import MAX_TOTAL_VALUE
 
-ARM_BITS = 12
-HOLDOUT = 2**ARM_BITS - 1
-"""Held-out units are counted in this position, apart from the control arm that they see."""
+ARM_BITS = 12  # Holds MAX_ARMS, and leaves 20 of a row's 32 bits for MAX_EXPERIMENTS.
+HOLDOUT = 2**ARM_BITS - 1  # Held-out units count here, apart from the control arm that they see.
 
-VALUE_SCALE = 1_000_000
-INVERSE_P_SCALE = 10_000
-INVERSE_P_SQUARED_SCALE = 100
+# Fixed-point scales. They are part of the stored format.
+VALUE_SCALE = 1_000_000  # Micros, the usual unit of ad prices.
+INVERSE_P_SCALE = 10_000  # 1 / propensity, to four decimals.
+INVERSE_P_SQUARED_SCALE = 100  # Its square, to two, which leaves room to sum it in 64 bits.
 
 START, ARM, SUMS = 0, 1, 2
 IMPRESSIONS, CLICKS, REWARDS, INVERSE_P, INVERSE_P_SQUARED = range(5)
 PERIOD_SUMS = 5
 
 
-class Counted(NamedTuple):
+class Tallies(NamedTuple):
     tally: Tally
     holdout: Tally | None  # None while no held-out unit has been counted.
 
@@ -40,7 +40,7 @@ class Counted(NamedTuple):
 @dataclass(frozen=True)
 class AggregateRows:
     periods: Ints  # [rows, 2 + PERIOD_SUMS]
-    replicates: Ints  # [rows, 2 + (1 + R) × moments], by era
+    replicates: Ints  # [rows, 2 + (1 + R) × moments], by coarse bucket
 
     @classmethod
     def decode(cls, experiment: Experiment, periods: bytes, replicates: bytes) -> "AggregateRows":
@@ -61,18 +61,18 @@ class AggregateRows:
             _merge(self.replicates, COARSE_BUCKETS, now, cuts),
         )
 
-    def counted(self, experiment: Experiment, now: float) -> Counted:
+    def tallies(self, experiment: Experiment, now: float) -> Tallies:
         periods, replicates = self.periods, self.replicates
         if experiment.options.reward == "value":
-            _check_room(experiment, periods)
+            _check_overflow(experiment, periods)
         if experiment.exclusions:
             periods = _outside(experiment, periods, periods[:, START] + 1)
-            # A span begins and ends between periods, but an era may have been cut before it was.
+            # No period crosses the edge of a span, but a bucket merged before the exclusion may.
             replicates = _outside(
                 experiment, replicates, COARSE_BUCKETS.bounds(replicates[:, START], now)[1]
             )
         held = (periods[:, ARM] == HOLDOUT).any()
-        return Counted(
+        return Tallies(
             _tally(experiment, periods, replicates, 0, len(experiment.arms), now),
             _tally(experiment, periods, replicates, HOLDOUT, 1, now) if held else None,
         )
@@ -82,8 +82,8 @@ def encode(rows: Ints) -> bytes:
     return rows.astype("<i8", copy=False).tobytes()
 
 
-def runs(keys: Ints) -> tuple[Ints, Ints]:
-    """The order that brings equal keys together, and where each run of them then begins."""
+def sorted_groups(keys: Ints) -> tuple[Ints, Ints]:
+    """The order that sorts the keys, and where each group of equal keys then begins."""
     order = np.argsort(keys)
     ordered = keys[order]
     return order, np.flatnonzero(np.concatenate([[len(keys) > 0], ordered[1:] != ordered[:-1]]))
@@ -91,13 +91,13 @@ def runs(keys: Ints) -> tuple[Ints, Ints]:
 
 def _merge(rows: Ints, resolution: Resolution, now: float, cuts: Sequence[int]) -> Ints:
     starts, _ = resolution.bounds(rows[:, START], now, cuts)
-    order, firsts = runs(starts << ARM_BITS | rows[:, ARM])
+    order, firsts = sorted_groups(starts << ARM_BITS | rows[:, ARM])
     merged = np.add.reduceat(rows[order], firsts, axis=0)
     merged[:, START], merged[:, ARM] = starts[order[firsts]], rows[order[firsts], ARM]
     return merged
 
 
-def _check_room(experiment: Experiment, periods: Ints) -> None:
+def _check_overflow(experiment: Experiment, periods: Ints) -> None:
     """Refuses to read sums that may have wrapped around."""
     numeric = any(not feature.categories for feature in experiment.options.features)
     limit = MAX_TOTAL_VALUE * (1 if numeric else features.STEPS)
@@ -136,7 +136,7 @@ def _tally(
     xx, xy = moments[:, :, :split], moments[:, :, split:] / scale
     kept: Ints | Floats = moments
     if options.features and options.half_life_s:
-        kept = _faded(replicates, options.half_life_s, first, arms, now).reshape(moments.shape)
+        kept = _discounted(replicates, options.half_life_s, first, arms, now).reshape(moments.shape)
     return Tally(
         starts=starts,
         ends=ends[sample],
@@ -152,10 +152,10 @@ def _tally(
     )
 
 
-def _faded(replicates: Ints, half_life_s: float, first: int, arms: int, now: float) -> Floats:
-    """Each arm's sums with older eras weighing less. Age counts from the newest era."""
+def _discounted(replicates: Ints, half_life_s: float, first: int, arms: int, now: float) -> Floats:
+    """Each arm's sums under exponential forgetting, with age taken from the newest bucket."""
     middles = np.mean(COARSE_BUCKETS.bounds(replicates[:, START], now), axis=0)
     weights = np.exp2((middles - middles.max(initial=0)) / half_life_s)
     owned = replicates[:, ARM] == np.arange(first, first + arms)[:, None]
-    faded: Floats = (owned * weights) @ replicates[:, SUMS:]
-    return faded
+    discounted: Floats = (owned * weights) @ replicates[:, SUMS:]
+    return discounted

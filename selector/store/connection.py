@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,7 +15,8 @@ from selector.errors import AdpickError, Unavailable
 from selector.settings import Settings
 
 FORMAT = 1
-TIMEOUT_S = 2
+TIMEOUT_S = 2  # A request that needs Redis fails this soon when Redis hangs.
+WORKER_TIMEOUT_S = 10  # A worker's reads and writes can be many megabytes.
 
 
 class Wiped(Unavailable):
@@ -43,7 +43,7 @@ def connect(settings: Settings, timeout_s: float = TIMEOUT_S) -> Any:
 
 
 @contextlib.contextmanager
-def reaching(settings: Settings) -> Iterator[None]:
+def redis_errors(settings: Settings) -> Iterator[None]:
     """Turns Redis's failures into the error that users see."""
     task = asyncio.current_task()
     assert task
@@ -61,21 +61,7 @@ def reaching(settings: Settings) -> Iterator[None]:
             raise asyncio.CancelledError
 
 
-@dataclass(frozen=True)
-class ShardKeys:
-    """They share a hash tag, so one script can write them all on a Redis Cluster."""
-
-    prefix: str
-    shard: int
-
-    def __getitem__(self, name: str) -> str:
-        return f"{{{self.prefix}:{self.shard}}}:{name}"
-
-    def tally(self, number: int) -> tuple[str, str]:
-        return self[f"periods:{number}"], self[f"replicates:{number}"]
-
-
-# Microseconds, and always rising: a reader's cursor stays good when Redis is rolled back or wiped.
+# A rising time in microseconds. Unlike a counter, it keeps rising after a rollback or a wipe.
 NEXT_STAMP = """
 local function next_stamp(key)
     local time = redis.call('TIME')

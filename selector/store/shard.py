@@ -1,8 +1,8 @@
 """One shard's keys, and the one atomic step that changes them.
 
-A shard's state is a function of the blocks folded into it. Its head says how many those are, and
-every write first checks the head that the writer last saw. So a second owner, a repeated request
-or a Redis that was rolled back can never count a block twice or skip one.
+A shard's state is a function of the blocks applied to it. Its head says how many those are, and
+every write is a compare-and-swap on the head. So a second owner, a repeated request or a Redis
+that was rolled back can never count a block twice or skip one.
 """
 
 import struct
@@ -17,12 +17,13 @@ from selector.errors import AdpickError
 from selector.experiments.experiment import Experiment
 from selector.settings import Settings
 from selector.store.aggregates import AggregateRows, encode
-from selector.store.connection import FORMAT, NEXT_STAMP, ShardKeys, Wiped, reaching
+from selector.store.connection import FORMAT, NEXT_STAMP, Wiped, redis_errors
 
-OUTCOMES = ("counted", "duplicate", "late", "orphan", "waiting", "rejected", "ignored")
-_CHUNKS_PER_PAGE = 64
-_SMALL_BYTES = 32_768
-_MERGE_BYTES = 16 * 2**20  # At one time, so that counting hardly pauses.
+# What can become of an input record. docs/guarantees.md defines each.
+DISPOSITIONS = ("counted", "duplicate", "late", "orphan", "waiting", "rejected", "ignored")
+_SEGMENTS_PER_PAGE = 64  # A segment comes from one block, so a reply stays under 64 MB.
+_SMALL_BYTES = 32_768  # Growth by less than this is not worth a merge's two round trips.
+_MERGE_BYTES = 16 * 2**20  # The most to merge after one commit, so that counting hardly pauses.
 
 # The shebang makes Redis refuse the whole script when memory is full, not fail half-way through.
 # The writes come as one argument, because the client is slow to send thousands.
@@ -64,7 +65,7 @@ class Head(Struct, frozen=True, kw_only=True):
     offset: int = 0  # Of the next block.
     watermark_ms: int = msgspec.field(default=0, name="read_to_ms")
     accounting: dict[str, int] = msgspec.field(
-        default_factory=lambda: dict.fromkeys(("read", *OUTCOMES), 0)
+        default_factory=lambda: dict.fromkeys(("read", *DISPOSITIONS), 0)
     )
     rebuilding: bool = False
 
@@ -90,82 +91,84 @@ _heads = msgspec.msgpack.Decoder(Head)
 
 @dataclass
 class Update:
-    """What folding some blocks changed."""
+    """What applying some blocks changed."""
 
-    cursor: bytes
-    cells: dict[int, AggregateRows] = field(default_factory=dict)  # By experiment number.
-    chunks: dict[str, list[bytes]] = field(default_factory=dict)  # To append, by ledger.
-    expired: dict[str, int] = field(default_factory=dict)  # How many chunks each ledger then drops.
+    watermarks: bytes
+    rows: dict[int, AggregateRows] = field(default_factory=dict)  # By experiment number.
+    segments: dict[str, list[bytes]] = field(default_factory=dict)  # To append, by join state.
+    expired: dict[str, int] = field(default_factory=dict)  # How many segments each then drops.
 
 
 class ShardStore:
     def __init__(self, redis: Any, settings: Settings, shard: int) -> None:
+        self.number = shard
         self._redis = redis
         self._settings = settings
-        self._keys = ShardKeys(settings.prefix, shard)
+        # The keys share a hash tag, so one script can write them all on a Redis Cluster.
+        self._tag = f"{{{settings.prefix}:{shard}}}"
         self._script = redis.register_script(_COMMIT)
         self._sizes: dict[int, int] = {}
         self._merged_sizes: dict[int, int] = {}
 
     async def head(self, rebuilding: bool = False) -> Head:
-        with reaching(self._settings):
-            return Head.decode(await self._redis.get(self._keys["head"]), rebuilding)
+        with redis_errors(self._settings):
+            return Head.decode(await self._redis.get(self._key("head")), rebuilding)
 
     async def create(self, head: Head) -> None:
-        with reaching(self._settings):
-            await self._redis.set(self._keys["head"], head.encode(), nx=True)
+        with redis_errors(self._settings):
+            await self._redis.set(self._key("head"), head.encode(), nx=True)
 
     async def reset(self, head: Head) -> None:
         """Deletes the shard. Its head goes first, so nobody reads or writes what is half gone."""
-        with reaching(self._settings):
-            await self._redis.delete(self._keys["head"])
-            keys = [key async for key in self._redis.scan_iter(self._keys["*"], count=10_000)]
+        with redis_errors(self._settings):
+            await self._redis.delete(self._key("head"))
+            keys = [key async for key in self._redis.scan_iter(self._key("*"), count=10_000)]
             for start in range(0, len(keys), 1000):
                 await self._redis.unlink(*keys[start : start + 1000])
         await self.create(head)
 
-    async def cursor(self, rebuilding: bool) -> tuple[Head, bytes | None]:
-        with reaching(self._settings):
-            head, cursor = await self._redis.mget(self._keys["head"], self._keys["cursor"])
-        return Head.decode(head, rebuilding), cursor
+    async def watermarks(self, rebuilding: bool) -> tuple[Head, bytes | None]:
+        with redis_errors(self._settings):
+            head, watermarks = await self._redis.mget(self._key("head"), self._key("cursor"))
+        return Head.decode(head, rebuilding), watermarks
 
-    async def chunks(self, ledger: str) -> AsyncIterator[bytes]:
-        key, start = self._keys[f"ledger:{ledger}"], 0
-        with reaching(self._settings):
-            while page := await self._redis.lrange(key, start, start + _CHUNKS_PER_PAGE - 1):
+    async def segments(self, state: str) -> AsyncIterator[bytes]:
+        key, start = self._key(f"ledger:{state}"), 0
+        with redis_errors(self._settings):
+            while page := await self._redis.lrange(key, start, start + _SEGMENTS_PER_PAGE - 1):
                 start += len(page)
-                for chunk in page:
-                    yield chunk
+                for segment in page:
+                    yield segment
 
     async def changed(self, after: float) -> list[tuple[int, float]]:
-        """The experiments whose counts moved after a stamp, each with its own."""
-        with reaching(self._settings):
+        """The experiments whose counts changed after a stamp, each with its latest stamp."""
+        with redis_errors(self._settings):
             found = await self._redis.zrangebyscore(
-                self._keys["changed"], f"({after:.0f}", "+inf", withscores=True
+                self._key("changed"), f"({after:.0f}", "+inf", withscores=True
             )
         return [(int(number), stamp) for number, stamp in found]
 
     async def read(self, numbers: Sequence[int]) -> tuple[Head, list[bytes]]:
         """The head, and each experiment's two strings of rows, as of one instant."""
-        keys = [key for number in numbers for key in self._keys.tally(number)]
-        with reaching(self._settings):
-            head, *strings = await self._redis.mget(self._keys["head"], *keys)
+        keys = [key for number in numbers for key in self._row_keys(number)]
+        with redis_errors(self._settings):
+            head, *strings = await self._redis.mget(self._key("head"), *keys)
         return Head.decode(head, rebuilding=True), [string or b"" for string in strings]
 
     async def commit(self, old: Head, new: Head, update: Update) -> None:
         """All or nothing, and safe to repeat after a lost reply."""
-        keys, changed = self._keys, self._keys["changed"]
-        writes: list[_Write] = [(keys["cursor"], b"SET", update.cursor)]
-        for ledger, chunks in update.chunks.items():
-            writes += [(keys[f"ledger:{ledger}"], b"RPUSH", chunk) for chunk in chunks]
-        for ledger, count in update.expired.items():
-            writes.append((keys[f"ledger:{ledger}"], b"LTRIM", b"%d" % count))
-        for number, cells in update.cells.items():
-            writes += self._cell_writes(b"APPEND", number, cells)
+        changed = self._key("changed")
+        writes: list[_Write] = [(self._key("cursor"), b"SET", update.watermarks)]
+        for state, segments in update.segments.items():
+            writes += [(self._key(f"ledger:{state}"), b"RPUSH", segment) for segment in segments]
+        for state, count in update.expired.items():
+            writes.append((self._key(f"ledger:{state}"), b"LTRIM", b"%d" % count))
+        for number, rows in update.rows.items():
+            writes += self._row_writes(b"APPEND", number, rows)
             writes.append((changed, b"ZADD", b"%d" % number))
         lengths = await self._write(old, new, writes)
         sizes = map(sum, zip(lengths[::2], lengths[1::2], strict=True))
-        self._sizes = dict(zip(update.cells, sizes, strict=False))
+        self._sizes = dict(zip(update.rows, sizes, strict=False))
 
     def overgrown(self) -> list[int]:
         """Some of the last commit's experiments whose rows have doubled since their last merge."""
@@ -182,26 +185,29 @@ class ShardStore:
         if found != head:
             raise HeadMoved
         writes = []
-        for experiment, *rows in zip(experiments, strings[::2], strings[1::2], strict=True):
-            cells = AggregateRows.decode(experiment, *rows).merged(now, experiment.cuts)
-            self._merged_sizes[experiment.number] = cells.size
-            writes += self._cell_writes(b"SET", experiment.number, cells)
+        for experiment, *stored in zip(experiments, strings[::2], strings[1::2], strict=True):
+            rows = AggregateRows.decode(experiment, *stored).merged(now, experiment.cuts)
+            self._merged_sizes[experiment.number] = rows.size
+            writes += self._row_writes(b"SET", experiment.number, rows)
         await self._write(head, head, writes)
 
-    def _cell_writes(self, command: bytes, number: int, cells: AggregateRows) -> list[_Write]:
-        periods, replicates = self._keys.tally(number)
-        return [
-            (periods, command, encode(cells.periods)),
-            (replicates, command, encode(cells.replicates)),
-        ]
+    def _key(self, name: str) -> str:
+        return f"{self._tag}:{name}"
+
+    def _row_keys(self, number: int) -> tuple[str, str]:
+        return self._key(f"periods:{number}"), self._key(f"replicates:{number}")
+
+    def _row_writes(self, command: bytes, number: int, rows: AggregateRows) -> list[_Write]:
+        tables = zip(self._row_keys(number), (rows.periods, rows.replicates), strict=True)
+        return [(key, command, encode(table)) for key, table in tables]
 
     async def _write(self, old: Head, new: Head, writes: Sequence[_Write]) -> list[int]:
-        keys, parts = {self._keys["head"]: 1, self._keys["changed"]: 2}, []
+        keys, parts = {self._key("head"): 1, self._key("changed"): 2}, []
         for key, command, value in writes:
             place = keys.setdefault(key, len(keys) + 1)
             parts += [command, _pack_key_and_length(place, len(value)), value]
         arguments = [old.encode(), new.encode(), b"".join(parts)]
-        with reaching(self._settings):
+        with redis_errors(self._settings):
             replies: list[int] | None = await self._script(list(keys), arguments)
         if not isinstance(replies, list):
             raise HeadMoved

@@ -12,12 +12,12 @@ from selector.bandit.belief import Belief
 from selector.bandit.counts.tally import Tally
 from selector.experiments.experiment import Experiment
 from selector.settings import Settings
-from selector.store.aggregates import AggregateRows, Counted
-from selector.store.connection import TIMEOUT_S, Wiped, connect, reaching
+from selector.store.aggregates import AggregateRows, Tallies
+from selector.store.connection import TIMEOUT_S, Wiped, connect, redis_errors
 from selector.store.feed import Feed, FeedStore
 from selector.store.shard import Head, ShardStore
 
-_TREND_POINTS = 1000
+_TREND_POINTS = 1000  # About one for each pixel of a chart's width.
 
 
 @dataclass(frozen=True)
@@ -62,15 +62,13 @@ class Store:
         return Progress.of(await asyncio.gather(*(shard.head() for shard in await self.shards())))
 
     async def tally(self, experiment: Experiment, now: float) -> Tally:
-        return (await self.counted(experiment, now)).tally
+        return (await self.tallies(experiment, now)).tally
 
-    async def counted(self, experiment: Experiment, now: float) -> Counted:
-        [cells], _ = await self.cells([experiment])
-        return cells.counted(experiment, now)
+    async def tallies(self, experiment: Experiment, now: float) -> Tallies:
+        [rows], _ = await self.rows([experiment])
+        return rows.tallies(experiment, now)
 
-    async def cells(
-        self, experiments: Sequence[Experiment]
-    ) -> tuple[list[AggregateRows], Progress]:
+    async def rows(self, experiments: Sequence[Experiment]) -> tuple[list[AggregateRows], Progress]:
         """Every shard's rows for each experiment, and how far those rows go."""
         numbers = [experiment.number for experiment in experiments]
         reads = await asyncio.gather(*(shard.read(numbers) for shard in await self.shards()))
@@ -82,35 +80,35 @@ class Store:
         return [AggregateRows.decode(*each) for each in rows], Progress.of(heads)
 
     async def read_feed(self, cursor: int) -> Feed:
-        with reaching(self._settings):
+        with redis_errors(self._settings):
             return await self._feed.read(cursor)
 
     async def mirror(self, experiments: Sequence[Experiment]) -> None:
-        with reaching(self._settings):
+        with redis_errors(self._settings):
             await self._feed.publish(experiments, {})
 
     async def publish_beliefs(self, beliefs: Mapping[str, Belief]) -> None:
-        with reaching(self._settings):
+        with redis_errors(self._settings):
             await self._feed.publish([], beliefs)
 
     async def mirrored(self) -> int:
         """How many of the control topic's changes are known to be in Redis."""
-        with reaching(self._settings):
+        with redis_errors(self._settings):
             return int(await self._redis.get(self._key("mirrored")) or 0)
 
     async def set_mirrored(self, changes: int) -> None:
-        with reaching(self._settings):
+        with redis_errors(self._settings):
             await self._redis.set(self._key("mirrored"), changes)
 
     async def reports(self) -> dict[str, bytes]:
-        with reaching(self._settings):
+        with redis_errors(self._settings):
             saved = await self._redis.hgetall(self._key("reports"))
         return {name.decode(): report for name, report in saved.items()}
 
     async def save_reports(
         self, reports: Mapping[str, bytes], points: Mapping[str, TrendPoint]
     ) -> None:
-        with reaching(self._settings):
+        with redis_errors(self._settings):
             pipeline = self._redis.pipeline(transaction=False)
             if reports:
                 pipeline.hset(self._key("reports"), mapping=reports)
@@ -120,7 +118,7 @@ class Store:
             await pipeline.execute()
 
     async def trend(self, name: str) -> list[TrendPoint]:
-        with reaching(self._settings):
+        with redis_errors(self._settings):
             points = await self._redis.lrange(self._key(f"trend:{name}"), 0, -1)
         return [msgspec.msgpack.decode(point, type=TrendPoint) for point in points]
 

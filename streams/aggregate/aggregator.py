@@ -1,4 +1,4 @@
-"""Fold: owns some shards, and folds each one's blocks into Redis.
+"""The aggregator: owns some shards, and adds each one's blocks to its counts in Redis.
 
 Redis holds the true offset. The group's committed offset only shows lag, and tells a rebuild
 which blocks' dead letters have gone out.
@@ -8,65 +8,93 @@ import asyncio
 import contextlib
 import functools
 import time
+from dataclasses import dataclass
 
 import structlog
 from aiokafka import TopicPartition
 
 from selector.errors import AdpickError
 from selector.kafka.admin import Cluster, open_cluster
-from selector.kafka.clients import persist
+from selector.kafka.clients import retry_forever
+from selector.kafka.control import ControlLog
 from selector.kafka.installation import provision
+from selector.kafka.publisher import Publisher
+from selector.kafka.topics import Topics
+from selector.settings import Settings
 from selector.store.connection import Wiped
 from selector.store.shard import HeadMoved
+from selector.store.store import Store
 from streams.aggregate.shard import Shard
-from streams.group import Member, Rebalanced, join_group
-from streams.wiring import Wiring
+from streams.alerter import Alerter
+from streams.group import STUCK_AFTER_S, Member, Rebalanced, join_group
+from streams.health import AGGREGATOR, WorkerHealth
 
-_FETCH = {"max_partition_fetch_bytes": 4 * 2**20, "fetch_max_wait_ms": 500}
-_ROW_BYTES_PER_S = 10_000_000
-_LONGEST_WAIT_S = 0.75
-_REPORT_S = 5
-_STUCK_AFTER_S = 60
+_FETCH = {"max_partition_fetch_bytes": 4 * 2**20, "fetch_max_wait_ms": 500}  # Four full blocks.
+_ROW_BYTES_PER_S = 10_000_000  # A budget for writes to Redis, which spaces large commits out.
+_LONGEST_WAIT_S = 0.75  # Between commits, so that a click still counts within a second.
+_REPORT_S = 5  # Between updates of the lag: more often than Prometheus usually scrapes.
 
 log = structlog.get_logger()
 
 
-class Fold:
-    def __init__(self, wiring: Wiring) -> None:
-        self._wiring = wiring
+@dataclass
+class Aggregator:
+    settings: Settings
+    control: ControlLog
+    store: Store
+    publisher: Publisher
+    alerter: Alerter
+    health: WorkerHealth
+
+    def __post_init__(self) -> None:
         # Kept through rebalances and Kafka outages. If one is stale, its next commit is refused.
         self._shards: dict[TopicPartition, Shard] = {}
+        self._leading = self._owns_all = False
+        self._committed = asyncio.Event()
+
+    def is_leader(self) -> bool:
+        """The owner of shard 0 leads. In a rebalance, two workers may both think that they do."""
+        return self._leading
+
+    async def wait_for_counts(self, timeout_s: float) -> bool:
+        """Whether counts may have changed since the last call. Other workers' always may have."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                await self._committed.wait()
+        changed = self._committed.is_set() or not self._owns_all
+        self._committed.clear()
+        return changed
 
     async def run(self) -> None:
-        wiring = self._wiring
-        settings, topics = wiring.settings, wiring.topics
-        shards = (await provision(wiring.control, wiring.store)).shards
+        settings, topics = self.settings, Topics(self.settings)
+        shards = (await provision(self.control, self.store)).shards
         async with (
             open_cluster(settings) as cluster,
-            join_group(settings, topics.fold_group, [topics.blocks], **_FETCH) as member,
+            join_group(settings, topics.aggregator_group, [topics.blocks], **_FETCH) as member,
         ):
             if (await cluster.partition_counts([topics.blocks]))[topics.blocks] < shards:
                 raise AdpickError(f"the topic {topics.blocks} needs {shards} partitions")
             while True:
                 with contextlib.suppress(Rebalanced, HeadMoved):
                     owned = [each for each in await member.assignment() if each.partition < shards]
+                    self._leading = any(each.partition == 0 for each in owned)
+                    self._owns_all = len(owned) == shards
                     await self._take(owned, cluster, member)
-                    await self._fold(cluster, member)
+                    await self._consume(cluster, member)
 
     async def _take(self, owned: list[TopicPartition], cluster: Cluster, member: Member) -> None:
         self._shards = {each: self._shards[each] for each in owned if each in self._shards}
-        self._wiring.owned = {each.partition for each in owned}
-        self._wiring.health.shards.set(len(owned))
+        self.health.shards.set(len(owned))
         for partition in owned:
             if partition not in self._shards:
-                self._shards[partition] = await persist(
+                self._shards[partition] = await retry_forever(
                     "load", functools.partial(self._load, partition, member)
                 )
         starts, ends = await cluster.starts(owned), await cluster.ends(owned)
         for partition, shard in self._shards.items():
             offset = shard.offset
             if not starts[partition] <= offset <= ends[partition]:
-                await self._wiring.alarms.sound(
+                await self.alerter.send(
                     "data_lost",
                     f"Shard {partition.partition} had counted up to block {offset}, but Kafka now "
                     f"holds blocks {starts[partition]} to {ends[partition]}. Counts may be short.",
@@ -76,15 +104,17 @@ class Fold:
 
     async def _load(self, partition: TopicPartition, member: Member) -> Shard:
         member.check()
+        store = self.store.shard(partition.partition)
+        shard = Shard(store, self.control, self.publisher, self.alerter)
         try:
-            shard = await Shard.load(self._wiring, partition.partition)
+            await shard.load()
         except Wiped as error:
-            await self._wiring.alarms.sound("redis_wiped", str(error))
+            await self.alerter.send("redis_wiped", str(error))
             raise
         log.info("took a shard", shard=partition.partition, offset=shard.head.offset)
         return shard
 
-    async def _fold(self, cluster: Cluster, member: Member) -> None:
+    async def _consume(self, cluster: Cluster, member: Member) -> None:
         commit_at = reported_at = moved_at = time.monotonic()
         while True:
             wait_s = commit_at - time.monotonic() if self._uncommitted() else 1
@@ -94,8 +124,8 @@ class Fold:
             now = time.monotonic()
             if fetched or not self._shards:
                 moved_at = now
-                self._wiring.health.progress("fold")
-            elif now - moved_at > _STUCK_AFTER_S:
+                self.health.progress(AGGREGATOR)
+            elif now - moved_at > STUCK_AFTER_S:
                 raise TimeoutError("no block has come, not even a heartbeat")
             if now >= commit_at:
                 commit_at = await self._commit()
@@ -116,15 +146,17 @@ class Fold:
         written = 0
         for partition in self._uncommitted():
             shard = self._shards.pop(partition)
+            before = shard.head.accounting
             written += await shard.commit()
+            self.health.count({name: n - before[name] for name, n in shard.head.accounting.items()})
             self._shards[partition] = shard  # Only now is it in step with Redis again.
         if written:
-            self._wiring.counts_moved.set()
+            self._committed.set()
         return time.monotonic() + min(written / _ROW_BYTES_PER_S, _LONGEST_WAIT_S)
 
     async def _report(self, cluster: Cluster, member: Member) -> None:
         offsets = {partition: shard.head.offset for partition, shard in self._shards.items()}
         ends = await cluster.ends(list(offsets))
-        self._wiring.health.lag("fold", sum(max(ends[p] - offsets[p], 0) for p in offsets))
+        self.health.lag(AGGREGATOR, sum(max(ends[p] - offsets[p], 0) for p in offsets))
         if offsets:
             await member.commit(offsets)

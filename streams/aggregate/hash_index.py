@@ -1,4 +1,4 @@
-"""A ring of rows that can be found by id.
+"""A ring buffer of rows, with a chained hash index on their ids.
 
 Each row points back to the previous row of its hash bucket. A chain ends where it reaches a dropped
 row, so dropping costs nothing.
@@ -13,7 +13,7 @@ from selector.bandit.arrays import Ints
 from streams.blocks import Rows
 
 
-class Ring:
+class HashIndex:
     """Holds the positions from `first`, which is above zero, up to `end`."""
 
     def __init__(self, row_type: np.dtype[np.void], needed: int, first: int) -> None:
@@ -21,11 +21,11 @@ class Ring:
         self.capacity = 1 << bits
         self.first = self.end = first
         self.rows = np.empty(self.capacity, row_type)
-        self.marks = np.empty(self.capacity, bool)
+        self.matched = np.empty(self.capacity, bool)
         self._steps = np.empty(self.capacity, np.uint32)
         self._newest = np.zeros(self.capacity, np.int64)
         self._shift = np.uint64(64 - bits)
-        # Unknown to whoever chooses the ids, so that they cannot aim them at one bucket.
+        # Multiply-shift hashing. A secret multiplier keeps chosen ids from sharing one bucket.
         self._multiplier = np.uint64(secrets.randbits(64) | 1)
 
     @property
@@ -36,21 +36,21 @@ class Ring:
         return positions & (self.capacity - 1)
 
     def find(self, ids: Rows) -> Iterator[tuple[Ints, Ints]]:
-        """Matches, some at a time, as indexes into `ids` and positions."""
+        """Follows all chains in step. Yields the hits as places in `ids`, and positions."""
         heads, tails = ids["id"], ids["id_tail"]
-        asking, positions = np.arange(len(ids)), self._newest[self._buckets(ids)]
+        pending, positions = np.arange(len(ids)), self._newest[self._buckets(ids)]
         while len(live := np.flatnonzero(positions >= self.first)):
-            asking, positions = asking[live], positions[live]
+            pending, positions = pending[live], positions[live]
             slots = self.slots(positions)
-            if len(same := np.flatnonzero(self.rows["id"][slots] == heads[asking])):
-                same = same[self.rows["id_tail"][slots[same]] == tails[asking[same]]]
-                yield asking[same], positions[same]
+            if len(same := np.flatnonzero(self.rows["id"][slots] == heads[pending])):
+                same = same[self.rows["id_tail"][slots[same]] == tails[pending[same]]]
+                yield pending[same], positions[same]
             positions = positions - self._steps[slots]
 
     def append(self, rows: Rows) -> None:
         positions = np.arange(self.end, self.end + len(rows))
         self.rows.put(self.slots(positions), rows)
-        self.marks[self.slots(positions)] = False
+        self.matched[self.slots(positions)] = False
         self.end += len(rows)
 
         # Chain each row to the one before it in its bucket: in this batch, or else from before.

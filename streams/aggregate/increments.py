@@ -1,4 +1,4 @@
-"""Turns the events that counted into rows to add to each experiment's cells."""
+"""Turns the events that counted into increments to each experiment's aggregate rows."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -10,11 +10,11 @@ from selector.bandit.arrays import Encoded, Ints, Seeds
 from selector.bandit.counts import bootstrap
 from selector.bandit.counts.periods import COARSE_BUCKETS, PERIODS, Resolution
 from selector.experiments.experiment import Experiment
-from selector.store import aggregates as cells
-from selector.store.aggregates import ARM_BITS, HOLDOUT, PERIOD_SUMS, SUMS, AggregateRows, runs
+from selector.store import aggregates
+from selector.store.aggregates import ARM, ARM_BITS, START, SUMS, AggregateRows, sorted_groups
 from streams.blocks import Rows
 
-_MOMENTS_PER_STEP = 4_000_000
+_MOMENTS_PER_STEP = 4_000_000  # Keeps each temporary array to 32 MB.
 
 
 class _Events(NamedTuple):
@@ -50,17 +50,17 @@ class Increments:
                 )
             )
 
-    def cells(self, now: float) -> dict[int, AggregateRows]:
+    def rows(self, now: float) -> dict[int, AggregateRows]:
         """By experiment number."""
         found: dict[int, AggregateRows] = {}
         for parts in self._events.values():
             events = _Events(*map(np.concatenate, zip(*parts, strict=True)))
             for experiment, alike in self._alike(events):
-                found |= _cells(alike, experiment, now)
+                found |= _aggregate(alike, experiment, now)
         return found
 
     def _alike(self, events: _Events) -> Iterator[tuple[Experiment, _Events]]:
-        """Splits events among experiments that count in the same way, with one of those each."""
+        """Groups experiments whose options count alike. Yields one of each, and their events."""
         numbers = events.arms >> ARM_BITS
         kinds: dict[object, list[int]] = defaultdict(list)
         for number in np.flatnonzero(np.bincount(numbers)).tolist():
@@ -72,7 +72,7 @@ class Increments:
             yield self._experiments[members[0]], events.take(chosen)
 
 
-def _cells(events: _Events, like: Experiment, now: float) -> dict[int, AggregateRows]:
+def _aggregate(events: _Events, like: Experiment, now: float) -> dict[int, AggregateRows]:
     rewards = events.clicked * (events.amounts if like.options.reward == "value" else 1)
     periods = _by_experiment(_period_rows(events, rewards, like, now))
     replicates = _by_experiment(_replicate_rows(events, rewards, like, now))
@@ -85,22 +85,22 @@ def _group(
     """The events' order by arm and period, where each such group begins, and a row for each."""
     starts, _ = resolution.bounds(events.seconds, now, like.cuts)
     earliest = starts.min()
-    order, firsts = runs(events.arms * (starts.max() - earliest + 1) + (starts - earliest))
+    order, firsts = sorted_groups(events.arms * (starts.max() - earliest + 1) + (starts - earliest))
     rows = np.zeros((len(firsts), SUMS + sums), np.int64)
-    rows[:, cells.START], rows[:, cells.ARM] = starts[order[firsts]], events.arms[order[firsts]]
+    rows[:, START], rows[:, ARM] = starts[order[firsts]], events.arms[order[firsts]]
     return order, firsts, rows
 
 
 def _period_rows(events: _Events, rewards: Ints, like: Experiment, now: float) -> Ints:
-    order, firsts, rows = _group(events, PERIODS, like, now, PERIOD_SUMS)
+    order, firsts, rows = _group(events, PERIODS, like, now, aggregates.PERIOD_SUMS)
     inverse_p = events.amounts * (1 - events.clicked)
+    rescale = aggregates.INVERSE_P_SCALE**2 // aggregates.INVERSE_P_SQUARED_SCALE
     columns = {
-        cells.IMPRESSIONS: 1 - events.clicked,
-        cells.CLICKS: events.clicked,
-        cells.REWARDS: rewards,
-        cells.INVERSE_P: inverse_p,
-        cells.INVERSE_P_SQUARED: inverse_p**2
-        // (cells.INVERSE_P_SCALE**2 // cells.INVERSE_P_SQUARED_SCALE),
+        aggregates.IMPRESSIONS: 1 - events.clicked,
+        aggregates.CLICKS: events.clicked,
+        aggregates.REWARDS: rewards,
+        aggregates.INVERSE_P: inverse_p,
+        aggregates.INVERSE_P_SQUARED: inverse_p**2 // rescale,
     }
     for column, values in columns.items():
         rows[:, SUMS + column] = np.add.reduceat(values[order], firsts)
@@ -110,19 +110,16 @@ def _period_rows(events: _Events, rewards: Ints, like: Experiment, now: float) -
 def _replicate_rows(events: _Events, rewards: Ints, like: Experiment, now: float) -> Ints:
     replicates = like.options.replicates
     split, rest = bootstrap.moment_count(events.features.shape[1])
-    order, firsts, rows = _group(
-        events, COARSE_BUCKETS, like, now, (1 + replicates) * (split + rest)
-    )
+    width = (1 + replicates) * (split + rest)
+    order, firsts, rows = _group(events, COARSE_BUCKETS, like, now, width)
     sums = rows[:, SUMS:].reshape(len(rows), 1 + replicates, split + rest)
     groups = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(order)))
     step = _MOMENTS_PER_STEP // (split + replicates)
     for clicked, part in enumerate([sums[:, :, :split], sums[:, :, split:]]):
         places = np.flatnonzero(events.clicked[order] == clicked)
         for start in range(0, len(places), step):
-            chosen, group = (
-                order[places[start : start + step]],
-                groups[places[start : start + step]],
-            )
+            piece = places[start : start + step]
+            chosen, group = order[piece], groups[piece]
             features = events.features[chosen]
             moments = (
                 bootstrap.reward_moments(features, rewards[chosen])
@@ -136,8 +133,8 @@ def _replicate_rows(events: _Events, rewards: Ints, like: Experiment, now: float
 
 
 def _by_experiment(rows: Ints) -> dict[int, Ints]:
-    numbers = rows[:, cells.ARM] >> ARM_BITS
-    rows[:, cells.ARM] &= HOLDOUT
+    numbers = rows[:, ARM] >> ARM_BITS
+    rows[:, ARM] &= 2**ARM_BITS - 1
     begins = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
     spans = zip(numbers[begins].tolist(), begins, [*begins[1:], len(rows)], strict=True)
     return {number: rows[begin:end] for number, begin, end in spans}

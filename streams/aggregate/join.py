@@ -1,6 +1,6 @@
 """One shard's join of clicks to impressions, with de-duplication. It does no input or output.
 
-Outcomes depend on the blocks alone: not on a clock, nor on how many blocks share a commit.
+Dispositions depend on the blocks alone: not on a clock, nor on how many blocks share a commit.
 """
 
 import functools
@@ -19,52 +19,51 @@ from selector.kafka.topics import REDRIVE_S
 from selector.store.aggregates import ARM_BITS, VALUE_SCALE
 from selector.store.shard import Update
 from streams.aggregate.increments import Increments
-from streams.aggregate.join_state import Ledger, copy_numbers
-from streams.aggregate.watermark import Cursor, Seen
-from streams.blocks import CLICK, ID, Block, Reject, Rows, Source
-from streams.intake.encoder import hash_id, window_ms
+from streams.aggregate.join_state import JoinState, copy_numbers
+from streams.aggregate.watermark import PartitionWatermark, Watermarks
+from streams.blocks import CLICK, ID, Block, Reject, Rows, Source, hash_id, window_ms
 
-# Clicks that came before their impression; marked once it has come.
-WAITING = "waiting"
-# Ids of impressions that became dead letters.
-REJECTED = "rejected"
-# The other ledgers hold impressions, marked once clicked. They are named "<life>:<feature width>",
-# so that rows in one ledger last about equally long. Impressions that were once dead letters have
-# their own life, since another redrive could bring them again for as long as the letters last.
+# The names of the join states. The others hold impressions, and are named "<lifetime>:<feature
+# width>". Lifetime is log2 of the click window, so that the rows of one state expire in order.
+WAITING = "waiting"  # Clicks that came before their impression.
+REJECTED = "rejected"  # Ids of impressions that became dead letters.
+# The lifetime of impressions that were once dead letters, which another redrive could bring again.
 _REDRIVEN = "redriven"
-_REDRIVEN_MS = (REDRIVE_S + 86_400) * 1000
+_REDRIVEN_MS = (REDRIVE_S + 86_400) * 1000  # As long as the letters last, and a day to spare.
 
-_MOST_WAITING_COPIES = 8
-_TEXT_BYTES = 2000
+_MOST_WAITING_COPIES = 8  # Without a bound, one id sent a million times makes a chain that long.
+_TEXT_BYTES = 2000  # A dead letter's preview: about a screen of text.
 
 
 @functools.cache
-def row_type(ledger: str) -> np.dtype[np.void]:
-    if ledger in (WAITING, REJECTED):
-        return CLICK if ledger == WAITING else np.dtype(ID)
-    width = int(ledger.partition(":")[2])
+def row_type(state: str) -> np.dtype[np.void]:
+    if state in (WAITING, REJECTED):
+        return CLICK if state == WAITING else np.dtype(ID)
+    width = int(state.partition(":")[2])
     fields: list[Any] = [*ID, ("seed", "<u8"), ("ts", "<i8"), ("arm", "<u4")]
     return np.dtype([*fields, ("features", "i1", (width,))])
 
 
 class Join:
     def __init__(
-        self, experiments: Mapping[int, Experiment], cursor: Cursor, accounting: Mapping[str, int]
+        self,
+        experiments: Mapping[int, Experiment],
+        watermarks: Watermarks,
+        accounting: Mapping[str, int],
     ) -> None:
-        self.cursor = cursor
+        self.watermarks = watermarks
         self.accounting = dict(accounting)
-        self.ledgers = {
-            name: Ledger(row_type(name)) for name in (WAITING, REJECTED, *cursor.ledgers)
-        }
+        names = (WAITING, REJECTED, *watermarks.states)
+        self.states = {name: JoinState(row_type(name)) for name in names}
         self._experiments = experiments
         self._windows_ms = np.zeros(1, np.int64)
         self._letters: list[DeadLetter] = []
-        self._begin()
+        self._reset_changes()
 
     def apply(self, block: Block) -> list[DeadLetter]:
         """The caller has made sure that every experiment in the block is known."""
         self._letters = []
-        firsts = self.cursor.admit(block)
+        firsts = self.watermarks.admit(block)
 
         def unseen(rows: Rows) -> Flags:
             return rows["offset"] >= firsts.take(rows["source"])
@@ -78,81 +77,83 @@ class Join:
         if len(skipped := block.skipped_rows()):
             late = skipped["late"][unseen(skipped)]
             self._count(read=len(late), late=late.sum(), ignored=(~late).sum())
-        self.cursor.advance(block)
+        self.watermarks.advance(block)
         self._seal()
         return self._letters
 
     def drain(self, now: float) -> Update:
         """What has changed since the last call."""
-        self.cursor.ledgers = [name for name, ledger in self.ledgers.items() if ledger.stored]
-        cells = self._increments.cells(now)
-        update = Update(self.cursor.encode(), cells, self._chunks, self._expired)
-        self._begin()
+        self.watermarks.states = [name for name, state in self.states.items() if state.stored]
+        rows = self._increments.rows(now)
+        update = Update(
+            msgspec.msgpack.encode(self.watermarks), rows, self._segments, self._expired
+        )
+        self._reset_changes()
         return update
 
-    def _begin(self) -> None:
+    def _reset_changes(self) -> None:
         self._increments = Increments(self._experiments)
-        self._chunks: dict[str, list[bytes]] = defaultdict(list)
+        self._segments: dict[str, list[bytes]] = defaultdict(list)
         self._expired: dict[str, int] = defaultdict(int)
 
-    def _count(self, **outcomes: Any) -> None:
-        for name, count in outcomes.items():
+    def _count(self, **dispositions: Any) -> None:
+        for name, count in dispositions.items():
             self.accounting[name] += int(count)
 
     def _take_impressions(self, rows: Rows, block: Block) -> None:
         read = len(rows)
         if not block.redriven:
             # An earlier copy of one this old may have been dropped already.
-            rows = rows.compress(rows["ts"] + self._window_ms(rows) >= self.cursor.horizon_ms)
+            rows = rows.compress(rows["ts"] + self._window_ms(rows) >= self.watermarks.horizon_ms)
         timely = len(rows)
         rows = rows.compress((copy_numbers(rows) == 0) & ~self._counted(rows))
         self._count(read=read, late=read - timely, duplicate=timely - len(rows), counted=len(rows))
         if len(rows):
             self._increments.add(rows, rows["inverse_p"], clicked=False)
-            self._remember(rows, block)
+            self._keep_impressions(rows, block)
             _, waited = self._release_waiting(rows)
             self._match(waited)
 
-    def _remember(self, rows: Rows, block: Block) -> None:
+    def _keep_impressions(self, rows: Rows, block: Block) -> None:
         windows = self._window_ms(rows)
-        deadlines, lives = rows["ts"] + windows, np.frexp(windows)[1]
-        redriven = self.ledgers[REJECTED].has(rows) | block.redriven
+        deadlines, lifetimes = rows["ts"] + windows, np.frexp(windows)[1]
+        redriven = self.states[REJECTED].has(rows) | block.redriven
         deadlines[redriven] = np.maximum(deadlines[redriven], block.sent_ms + _REDRIVEN_MS)
-        lives[redriven] = 0
-        for life in np.flatnonzero(np.bincount(lives)).tolist():
-            name = f"{life or _REDRIVEN}:{rows['features'].shape[1]}"
-            if name not in self.ledgers:
-                self.ledgers[name] = Ledger(row_type(name))
-            chosen = lives == life
+        lifetimes[redriven] = 0
+        for lifetime in np.flatnonzero(np.bincount(lifetimes)).tolist():
+            name = f"{lifetime or _REDRIVEN}:{rows['features'].shape[1]}"
+            if name not in self.states:
+                self.states[name] = JoinState(row_type(name))
+            chosen = lifetimes == lifetime
             kept = rows.compress(chosen)[list(row_type(name).names or ())].astype(row_type(name))
-            self.ledgers[name].add(kept, int(deadlines[chosen].max()))
+            self.states[name].add(kept, int(deadlines[chosen].max()))
 
-    def _take_clicks(self, indexes: Ints, block: Block) -> None:
-        clicks = block.click_rows().take(indexes)
-        positions = [self.cursor.position(each.topic, each.partition) for each in block.sources]
+    def _take_clicks(self, places: Ints, block: Block) -> None:
+        clicks = block.click_rows().take(places)
+        positions = [self.watermarks.position(each.topic, each.partition) for each in block.sources]
         clicks["source"] = np.array(positions)[clicks["source"]]
         self._count(read=len(clicks))
         unmatched = self._match(clicks)
-        rejected = unmatched & self.ledgers[REJECTED].has(clicks)
-        for click, index in zip(clicks[rejected], indexes[rejected], strict=True):
-            self._reject_click(click, block.click_records[index], block, rebuilt=False)
+        rejected = unmatched & self.states[REJECTED].has(clicks)
+        for click, place in zip(clicks[rejected], places[rejected], strict=True):
+            self._reject_click(click, block.click_records[place], block, rebuilt=False)
         self._wait(clicks.compress(unmatched & ~rejected))
 
     def _match(self, clicks: Rows) -> Flags:
         """Settles the clicks whose impression is known. Returns which are left."""
         unmatched = np.ones(len(clicks), bool)
-        for ledger in self._impression_ledgers():
-            indexes, positions = ledger.find(clicks)
-            if not len(indexes):
+        for state in self._impression_states():
+            places, positions = state.find(clicks)
+            if not len(places):
                 continue
-            unmatched[indexes] = False
-            order = np.argsort(indexes)  # Of copies that disagree, the first wins.
-            found, positions = clicks.take(indexes[order]), positions[order]
-            impressions = ledger.rows(positions)
+            unmatched[places] = False
+            order = np.argsort(places)  # Of copies that disagree, the first wins.
+            found, positions = clicks.take(places[order]), positions[order]
+            impressions = state.rows(positions)
             timely = found["ts"] <= impressions["ts"] + self._window_ms(impressions)
-            new = np.flatnonzero(timely & ~ledger.marked(positions))
+            new = np.flatnonzero(timely & ~state.matched(positions))
             new = new[copy_numbers(found.take(new)) == 0]
-            ledger.mark(positions[new])
+            state.set_matched(positions[new])
             self._increments.add(impressions.take(new), found["value"][new], clicked=True)
             self._count(late=(~timely).sum(), duplicate=timely.sum() - len(new), counted=len(new))
         return unmatched
@@ -160,24 +161,23 @@ class Join:
     def _wait(self, clicks: Rows) -> None:
         if not len(clicks):
             return
-        waiting = self.ledgers[WAITING]
-        # Without a bound, one id sent a million times would make a million-row hash chain.
-        indexes, positions = waiting.find(clicks)
-        earlier = np.bincount(indexes[~waiting.marked(positions)], minlength=len(clicks))
+        waiting = self.states[WAITING]
+        places, positions = waiting.find(clicks)
+        earlier = np.bincount(places[~waiting.matched(positions)], minlength=len(clicks))
         kept = clicks.compress(copy_numbers(clicks) + earlier < _MOST_WAITING_COPIES)
         self._count(waiting=len(kept), duplicate=len(clicks) - len(kept))
         if len(kept):
-            waiting.add(kept, max(int(kept["at"].max()), self.cursor.watermark_ms))
+            waiting.add(kept, max(int(kept["at"].max()), self.watermarks.watermark_ms))
 
     def _release_waiting(self, ids: Rows) -> tuple[Ints, Rows]:
-        """The clicks that waited for these ids, oldest first, each with its id's index."""
-        waiting = self.ledgers[WAITING]
-        indexes, positions = waiting.find(ids)
+        """The clicks that waited for these ids, oldest first, each with its id's place."""
+        waiting = self.states[WAITING]
+        places, positions = waiting.find(ids)
         order = np.argsort(positions)
-        order = order[~waiting.marked(positions[order])]
-        waiting.mark(positions[order])
+        order = order[~waiting.matched(positions[order])]
+        waiting.set_matched(positions[order])
         self._count(waiting=-len(order))
-        return indexes[order], waiting.rows(positions[order])
+        return places[order], waiting.rows(positions[order])
 
     def _take_rejects(self, rejects: list[Reject], block: Block) -> None:
         self._count(read=len(rejects), rejected=len(rejects))
@@ -191,13 +191,13 @@ class Join:
             letter = _letter(reject, block.sources[reject.source], block)
             letter.counted = reject.decision_id in settled
             self._letters.append(letter)
-        new = np.flatnonzero((copy_numbers(ids) == 0) & ~counted & ~self.ledgers[REJECTED].has(ids))
+        new = np.flatnonzero((copy_numbers(ids) == 0) & ~counted & ~self.states[REJECTED].has(ids))
         if len(new):
-            self.ledgers[REJECTED].add(ids[new], max(named[n].click_until_ms for n in new))
-        for index, click in zip(*self._release_waiting(ids[new]), strict=True):
+            self.states[REJECTED].add(ids[new], max(named[n].click_until_ms for n in new))
+        for place, click in zip(*self._release_waiting(ids[new]), strict=True):
             # The record is not kept while a click waits: it could name a visitor.
             event = Click(
-                str(named[new[index]].decision_id),
+                str(named[new[place]].decision_id),
                 int(click["ts"]) / 1000,
                 int(click["value"]) / VALUE_SCALE,
             )
@@ -207,28 +207,28 @@ class Join:
         source, offset, at_ms = int(click["source"]), int(click["offset"]), int(click["at"])
         reason, message = "impression_rejected", "its impression is a dead letter"
         reject = Reject(source, offset, "click", reason, message, at_ms, record)
-        letter = _letter(reject, self.cursor.sources[source], block)
+        letter = _letter(reject, self.watermarks.sources[source], block)
         letter.rebuilt = rebuilt
         self._letters.append(letter)
         self._count(rejected=1)
 
     def _seal(self) -> None:
-        for name, ledger in self.ledgers.items():
-            if chunk := ledger.seal():
-                self._chunks[name].append(chunk)
-            chunks, unmarked = ledger.expire(self.cursor.horizon_ms)
-            if chunks:
-                self._expired[name] += chunks
+        for name, state in self.states.items():
+            if segment := state.seal():
+                self._segments[name].append(segment)
+            segments, unmatched = state.expire(self.watermarks.horizon_ms)
+            if segments:
+                self._expired[name] += segments
             if name == WAITING:
-                self._count(waiting=-unmarked, orphan=unmarked)
+                self._count(waiting=-unmatched, orphan=unmatched)
 
-    def _impression_ledgers(self) -> list[Ledger]:
-        return [ledger for name, ledger in self.ledgers.items() if ":" in name and len(ledger)]
+    def _impression_states(self) -> list[JoinState]:
+        return [state for name, state in self.states.items() if ":" in name and len(state)]
 
     def _counted(self, ids: Rows) -> Flags:
         found = np.zeros(len(ids), bool)
-        for ledger in self._impression_ledgers():
-            found[ledger.find(ids)[0]] = True
+        for state in self._impression_states():
+            found[state.find(ids)[0]] = True
         return found
 
     def _window_ms(self, impressions: Rows) -> Ints:
@@ -240,7 +240,7 @@ class Join:
         return self._windows_ms[numbers]
 
 
-def _letter(reject: Reject, source: Source | Seen, block: Block) -> DeadLetter:
+def _letter(reject: Reject, source: Source | PartitionWatermark, block: Block) -> DeadLetter:
     return DeadLetter(
         id=f"{source.topic}:{source.partition}:{reject.offset}",
         reason=reject.reason,

@@ -1,7 +1,7 @@
-"""The join's memory: rows found by id, marked once, and dropped oldest first.
+"""The join's state: rows that are found by id, matched at most once, and expire oldest first.
 
-Redis holds the rows as a list of chunks, and the worker in rings. Moving millions of rows would
-stall the worker, so a ring is never resized: new rows go to a new one, and the old one drains.
+Redis holds them as a log of segments, and the worker in hash indexes. Rehashing millions of rows
+would stall the worker, so an index is never resized: new rows go to a new one, and the old drains.
 """
 
 from collections import deque
@@ -12,48 +12,48 @@ import numpy as np
 from msgspec import Struct
 
 from selector.bandit.arrays import Flags, Ints
-from streams.aggregate.hash_index import Ring
+from streams.aggregate.hash_index import HashIndex
 from streams.blocks import Rows
 
 _NONE = np.empty(0, np.int64)
 
 
-class _Chunk(Struct, array_like=True):
+class _Segment(Struct, array_like=True):
     deadline_ms: int
     rows: bytes
-    marks: bytes  # How far each marked row lies before this chunk's end.
+    matches: bytes  # How far each matched row lies before this segment's end.
 
 
-_chunks = msgspec.msgpack.Decoder(_Chunk)
+_segments = msgspec.msgpack.Decoder(_Segment)
 
 
-class Ledger:
+class JoinState:
     """A row's position is its number among all rows ever added."""
 
     def __init__(self, row_type: np.dtype[np.void], least_capacity: int = 2**16) -> None:
         self._row_type = row_type
         self._least_capacity = least_capacity
-        self._rings = [Ring(row_type, least_capacity, first=1)]
-        self._sealed: deque[tuple[int, int]] = deque()  # Each chunk's deadline and end.
+        self._indexes = [HashIndex(row_type, least_capacity, first=1)]
+        self._sealed: deque[tuple[int, int]] = deque()  # Each segment's deadline and end.
         self._open_rows: list[bytes] = []
-        self._open_marks: list[Ints] = []
+        self._open_matches: list[Ints] = []
         self._open_deadline_ms = 0
 
     def __len__(self) -> int:
-        return self._end - self._rings[0].first
+        return self._end - self._indexes[0].first
 
     @property
     def stored(self) -> bool:
-        """Whether Redis holds any chunk of it."""
+        """Whether Redis holds any segment of it."""
         return bool(self._sealed)
 
     def find(self, ids: Rows) -> tuple[Ints, Ints]:
-        """Every match, as an index into `ids` and a position."""
+        """Every row with one of the ids, as a place in `ids` and a position."""
         if not len(self) or not len(ids):
             return _NONE, _NONE
-        found = [each for ring in self._rings for each in ring.find(ids)]
-        indexes, positions = zip((_NONE, _NONE), *found, strict=True)
-        return np.concatenate(indexes), np.concatenate(positions)
+        found = [each for index in self._indexes for each in index.find(ids)]
+        places, positions = zip((_NONE, _NONE), *found, strict=True)
+        return np.concatenate(places), np.concatenate(positions)
 
     def has(self, ids: Rows) -> Flags:
         found = np.zeros(len(ids), bool)
@@ -62,78 +62,80 @@ class Ledger:
 
     def rows(self, positions: Ints) -> Rows:
         rows = np.empty(len(positions), self._row_type)
-        for ring, indexes, slots in self._locate(positions):
-            rows.put(indexes, ring.rows.take(slots))
+        for index, places, slots in self._locate(positions):
+            rows.put(places, index.rows.take(slots))
         return rows
 
-    def marked(self, positions: Ints) -> Flags:
-        marked = np.empty(len(positions), bool)
-        for ring, indexes, slots in self._locate(positions):
-            marked[indexes] = ring.marks[slots]
-        return marked
+    def matched(self, positions: Ints) -> Flags:
+        matched = np.empty(len(positions), bool)
+        for index, places, slots in self._locate(positions):
+            matched[places] = index.matched[slots]
+        return matched
 
     def add(self, rows: Rows, deadline_ms: int) -> None:
         self._append(rows)
         self._open_rows.append(rows.tobytes())
         self._open_deadline_ms = max(self._open_deadline_ms, deadline_ms)
 
-    def mark(self, positions: Ints) -> None:
+    def set_matched(self, positions: Ints) -> None:
         if len(positions):
-            self._set_marks(positions)
-            self._open_marks.append(positions)
+            self._flag(positions)
+            self._open_matches.append(positions)
 
     def seal(self) -> bytes | None:
-        """The chunk that holds what changed since the last one, if anything did."""
-        if not (self._open_rows or self._open_marks):
+        """The segment that holds what changed since the last one, if anything did."""
+        if not (self._open_rows or self._open_matches):
             return None
-        marks = (self._end - np.concatenate([_NONE, *self._open_marks])).astype("<u4")
-        chunk = _Chunk(self._open_deadline_ms, b"".join(self._open_rows), marks.tobytes())
-        self._sealed.append((chunk.deadline_ms, self._end))
-        self._open_rows, self._open_marks, self._open_deadline_ms = [], [], 0
-        return msgspec.msgpack.encode(chunk)
+        matches = (self._end - np.concatenate([_NONE, *self._open_matches])).astype("<u4")
+        segment = _Segment(self._open_deadline_ms, b"".join(self._open_rows), matches.tobytes())
+        self._sealed.append((segment.deadline_ms, self._end))
+        self._open_rows, self._open_matches, self._open_deadline_ms = [], [], 0
+        return msgspec.msgpack.encode(segment)
 
     def restore(self, sealed: bytes) -> None:
-        chunk = _chunks.decode(sealed)
-        self._append(np.frombuffer(chunk.rows, self._row_type))
-        self._set_marks(self._end - np.frombuffer(chunk.marks, "<u4").astype(np.int64))
-        self._sealed.append((chunk.deadline_ms, self._end))
+        segment = _segments.decode(sealed)
+        self._append(np.frombuffer(segment.rows, self._row_type))
+        self._flag(self._end - np.frombuffer(segment.matches, "<u4").astype(np.int64))
+        self._sealed.append((segment.deadline_ms, self._end))
 
     def expire(self, horizon_ms: int) -> tuple[int, int]:
-        """Drops the chunks that are due. Returns how many, and how many unmarked rows they held."""
-        chunks = kept_from = 0
+        """Drops the segments that are due. Returns their number, and that of unmatched rows."""
+        segments = kept_from = 0
         while self._sealed and self._sealed[0][0] < horizon_ms:
-            chunks, kept_from = chunks + 1, self._sealed.popleft()[1]
-        if not chunks:
+            segments, kept_from = segments + 1, self._sealed.popleft()[1]
+        if not segments:
             return 0, 0
-        unmarked = int((~self.marked(np.arange(self._rings[0].first, kept_from))).sum())
-        if self._rings[-1].capacity > max(8 * (self._end - kept_from), self._least_capacity):
-            self._start_ring(2 * (self._end - kept_from))
-        self._rings[:-1] = [ring for ring in self._rings[:-1] if ring.end > kept_from]
-        self._rings[0].first = kept_from
-        return chunks, unmarked
+        unmatched = int((~self.matched(np.arange(self._indexes[0].first, kept_from))).sum())
+        # Memory is given back once the newest index is less than an eighth full.
+        if self._indexes[-1].capacity > max(8 * (self._end - kept_from), self._least_capacity):
+            self._start_index(2 * (self._end - kept_from))
+        self._indexes[:-1] = [index for index in self._indexes[:-1] if index.end > kept_from]
+        self._indexes[0].first = kept_from
+        return segments, unmatched
 
     @property
     def _end(self) -> int:
-        return self._rings[-1].end
+        return self._indexes[-1].end
 
     def _append(self, rows: Rows) -> None:
-        if len(rows) > self._rings[-1].room:
-            self._start_ring(len(self) + len(rows))
+        if len(rows) > self._indexes[-1].room:
+            self._start_index(len(self) + len(rows))
         if len(rows):
-            self._rings[-1].append(rows)
+            self._indexes[-1].append(rows)
 
-    def _start_ring(self, needed: int) -> None:
-        self._rings.append(Ring(self._row_type, max(needed, self._least_capacity), self._end))
+    def _start_index(self, needed: int) -> None:
+        capacity = max(needed, self._least_capacity)
+        self._indexes.append(HashIndex(self._row_type, capacity, self._end))
 
-    def _set_marks(self, positions: Ints) -> None:
-        for ring, _, slots in self._locate(positions):
-            ring.marks[slots] = True
+    def _flag(self, positions: Ints) -> None:
+        for index, _, slots in self._locate(positions):
+            index.matched[slots] = True
 
-    def _locate(self, positions: Ints) -> Iterator[tuple[Ring, Ints, Ints]]:
-        """Each ring, with the indexes of the positions that it holds, and their slots."""
-        for ring in self._rings if len(positions) else ():
-            indexes = np.flatnonzero((positions >= ring.first) & (positions < ring.end))
-            yield ring, indexes, ring.slots(positions[indexes])
+    def _locate(self, positions: Ints) -> Iterator[tuple[HashIndex, Ints, Ints]]:
+        """Each index, with the places in `positions` of the rows that it holds, and their slots."""
+        for index in self._indexes if len(positions) else ():
+            places = np.flatnonzero((positions >= index.first) & (positions < index.end))
+            yield index, places, index.slots(positions[places])
 
 
 def copy_numbers(ids: Rows) -> Ints:

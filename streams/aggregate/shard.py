@@ -1,4 +1,4 @@
-"""A shard in its owner's hands: the join in memory, kept in step with Redis."""
+"""A shard on the worker that owns it: the join in memory, kept in step with Redis."""
 
 import time
 from collections.abc import Sequence
@@ -9,15 +9,17 @@ from aiokafka import ConsumerRecord
 from msgspec.structs import replace
 
 from selector.errors import AdpickError, Unavailable
-from selector.kafka.clients import persist
+from selector.kafka.clients import retry_forever
+from selector.kafka.control import ControlLog
 from selector.kafka.installation import check_owner
 from selector.kafka.messages import DeadLetter
-from selector.store.shard import Head, HeadMoved, ShardStore
+from selector.kafka.publisher import Publisher
+from selector.store.shard import HeadMoved, ShardStore
 from streams import blocks
 from streams.aggregate.join import Join
-from streams.aggregate.watermark import Cursor
+from streams.aggregate.watermark import Watermarks
+from streams.alerter import Alerter
 from streams.blocks import BadBlock, Block, NewerBlock
-from streams.wiring import Wiring
 
 _LETTERS_PER_SEND = 1000  # Each send has its own time limit, so a backlog always gets through.
 
@@ -25,29 +27,26 @@ log = structlog.get_logger()
 
 
 class Shard:
-    """After an exception from `commit`, memory and Redis may differ: load the shard again."""
+    """Call `load` first. If `commit` raises, memory and Redis may differ: load a new one."""
 
-    def __init__(self, wiring: Wiring, store: ShardStore, head: Head, join: Join) -> None:
-        self.head = head
-        self.offset = head.offset  # Of the next block to apply.
+    def __init__(
+        self, store: ShardStore, control: ControlLog, publisher: Publisher, alerter: Alerter
+    ) -> None:
+        self._store, self._control = store, control
+        self._publisher, self._alerter = publisher, alerter
         self._letters: list[DeadLetter] = []
-        self._wiring = wiring
-        self._store = store
-        self._join = join
 
-    @classmethod
-    async def load(cls, wiring: Wiring, number: int, rebuilding: bool = False) -> "Shard":
-        store = wiring.store.shard(number)
-        head, stored = await store.cursor(rebuilding)
-        check_owner(head, await wiring.control.installation())
-        join = Join(wiring.control.numbered, Cursor.decode(stored), head.accounting)
-        for name, ledger in join.ledgers.items():
-            async for chunk in store.chunks(name):
-                ledger.restore(chunk)
-        if await store.head(rebuilding) != head:
-            raise Unavailable(f"another owner wrote shard {number} while it was being loaded")
-        await wiring.control.catch_up()  # Its rows may name experiments that we have not yet read.
-        return cls(wiring, store, head, join)
+    async def load(self, rebuilding: bool = False) -> None:
+        self.head, stored = await self._store.watermarks(rebuilding)
+        self.offset = self.head.offset  # Of the next block to apply.
+        check_owner(self.head, await self._control.installation())
+        self._join = Join(self._control.numbered, Watermarks.decode(stored), self.head.accounting)
+        for name, state in self._join.states.items():
+            async for segment in self._store.segments(name):
+                state.restore(segment)
+        if await self._store.head(rebuilding) != self.head:
+            raise Unavailable(f"another owner wrote shard {self._store.number} during its load")
+        await self._control.catch_up()  # Its rows may name experiments that we have not yet read.
 
     async def apply(self, records: Sequence[ConsumerRecord], letters_from: int = 0) -> None:
         """In memory only. Blocks before `letters_from` have had their dead letters published."""
@@ -63,21 +62,20 @@ class Shard:
         head = replace(
             self.head,
             offset=self.offset,
-            watermark_ms=self._join.cursor.watermark_ms,
+            watermark_ms=self._join.watermarks.watermark_ms,
             accounting=dict(self._join.accounting),
             rebuilding=rebuilding,
         )
         for start in range(0, len(self._letters), _LETTERS_PER_SEND):
             letters = self._letters[start : start + _LETTERS_PER_SEND]
-            await persist("letters", partial(self._wiring.publisher.dead_letters, letters))
-        await persist("commit", lambda: self._store.commit(self.head, head, update))
-        before, self.head, self._letters = self.head.accounting, head, []
-        self._wiring.health.count({name: n - before[name] for name, n in head.accounting.items()})
+            await retry_forever("letters", partial(self._publisher.dead_letters, letters))
+        await retry_forever("commit", lambda: self._store.commit(self.head, head, update))
+        self.head, self._letters = head, []
         await self._merge_rows()
-        return sum(cells.size for cells in update.cells.values())
+        return sum(rows.size for rows in update.rows.values())
 
     async def _decode(self, record: ConsumerRecord) -> Block | None:
-        control = self._wiring.control
+        control = self._control
         try:
             block = blocks.decode(record.value or b"")
             if not control.numbered.keys() >= (numbers := blocks.experiment_numbers(block)):
@@ -88,13 +86,13 @@ class Shard:
             raise AdpickError(f"{record.topic} was written by a newer adpick: upgrade") from None
         except BadBlock as error:
             place = f"{record.topic} partition {record.partition} offset {record.offset}"
-            await self._wiring.alarms.sound("bad_block", f"Skipped {place}: {error}")
+            await self._alerter.send("bad_block", f"Skipped {place}: {error}")
             return None
         return block
 
     async def _merge_rows(self) -> None:
         if numbers := self._store.overgrown():
-            experiments = [self._wiring.control.numbered[number] for number in numbers]
+            experiments = [self._control.numbered[number] for number in numbers]
             try:
                 await self._store.merge(self.head, experiments, time.time())
             except (Unavailable, HeadMoved) as error:

@@ -10,7 +10,7 @@ from streams.blocks import Block
 _NEVER = np.iinfo(np.int64).max
 
 
-class Seen(Struct, array_like=True):
+class PartitionWatermark(Struct, array_like=True):
     topic: str
     partition: int
     epoch: int = 0
@@ -18,29 +18,28 @@ class Seen(Struct, array_like=True):
     watermark_ms: int = 0
 
 
-class Cursor(Struct, dict=True):
-    sources: list[Seen] = []  # Only ever appended to: waiting clicks refer to them by position.
+class Watermarks(Struct, dict=True):
+    sources: list[
+        PartitionWatermark
+    ] = []  # Only ever appended to: waiting clicks refer to them by position.
     partitions: dict[str, int] = {}
     listed_at_ms: int = 0  # A stale worker's older list of partitions does not replace this one.
-    ledgers: list[str] = []
+    states: list[str] = msgspec.field(default_factory=list, name="ledgers")  # Those in Redis.
     # Every input partition has been read up to this time.
     watermark_ms: int = msgspec.field(default=0, name="read_to_ms")
-    horizon_ms: int = 0  # That, less the grace. Join state due before it is gone.
+    horizon_ms: int = 0  # The watermark less the grace. Join state due before it has expired.
 
     def __post_init__(self) -> None:
         self._positions = {(s.topic, s.partition): n for n, s in enumerate(self.sources)}
 
     @staticmethod
-    def decode(stored: bytes | None) -> "Cursor":
-        return msgspec.msgpack.decode(stored, type=Cursor) if stored else Cursor()
-
-    def encode(self) -> bytes:
-        return msgspec.msgpack.encode(self)
+    def decode(stored: bytes | None) -> "Watermarks":
+        return msgspec.msgpack.decode(stored, type=Watermarks) if stored else Watermarks()
 
     def position(self, topic: str, partition: int) -> int:
         if (topic, partition) not in self._positions:
             self._positions[topic, partition] = len(self.sources)
-            self.sources.append(Seen(topic, partition))
+            self.sources.append(PartitionWatermark(topic, partition))
         return self._positions[topic, partition]
 
     def admit(self, block: Block) -> Ints:
@@ -57,7 +56,7 @@ class Cursor(Struct, dict=True):
         return firsts
 
     def advance(self, block: Block) -> None:
-        """Time moves with the slowest partition, and never with a clock."""
+        """The watermark is the minimum over all input partitions. No clock moves it."""
         if not block.partitions:
             return
         if block.sent_ms >= self.listed_at_ms:

@@ -11,14 +11,15 @@ import time
 from selector.errors import Unavailable
 from selector.experiments.changes import describe
 from selector.experiments.experiment import Experiment, Verdict
-from selector.kafka.control import Change
+from selector.kafka.control import Change, ControlLog
 from selector.kafka.messages import Alert
-from streams.wiring import Wiring
+from selector.kafka.publisher import Publisher
+from selector.store.store import Store
 
 ANNOUNCED = "announced"
-_POLL_S = 0.1
-_CHECK_MIRROR_S = 5
-_CHANGES_TOLD = 10
+_POLL_S = 0.1  # It looks only in memory, so it can look often.
+_CHECK_MIRROR_S = 5  # With no change to copy, this only notices a Redis that was rolled back.
+_CHANGES_TOLD = 10  # So that an alert fits a chat message.
 
 _KINDS = {
     "pause": "paused",
@@ -33,26 +34,28 @@ _KINDS = {
 }
 
 
-async def run_announcer(wiring: Wiring) -> None:
-    """Until this worker no longer leads."""
-    control, checked_at = wiring.control, 0.0
-    while wiring.leading:
+class Announcer:
+    def __init__(self, control: ControlLog, store: Store, publisher: Publisher) -> None:
+        self._control, self._store, self._publisher = control, store, publisher
+        self._mirrored_at = 0.0
+
+    async def step(self) -> None:
+        control = self._control
         if changes := control.changes[(announced := control.marks.get(ANNOUNCED, 0)) :]:
-            await wiring.publisher.alerts(alert_of(each, control.before(each)) for each in changes)
+            await self._publisher.alerts(alert_of(each, control.before(each)) for each in changes)
             await control.mark(ANNOUNCED, announced + len(changes))
-        if changes or time.monotonic() - checked_at > _CHECK_MIRROR_S:
-            checked_at = time.monotonic()
+        if changes or time.monotonic() - self._mirrored_at > _CHECK_MIRROR_S:
+            self._mirrored_at = time.monotonic()
             with contextlib.suppress(Unavailable):  # Alerts go on while Redis is away.
-                await mirror(wiring)
+                await mirror(control, self._store)
         await asyncio.sleep(_POLL_S)
 
 
-async def mirror(wiring: Wiring) -> None:
-    mirrored = await wiring.store.mirrored()
-    if changes := wiring.control.changes[mirrored:]:
-        newest = {change.experiment.name: change.experiment for change in changes}
-        await wiring.store.mirror(list(newest.values()))
-        await wiring.store.set_mirrored(mirrored + len(changes))
+async def mirror(control: ControlLog, store: Store) -> None:
+    if experiments := control.changed_since(await store.mirrored()):
+        count = len(control.changes)
+        await store.mirror(experiments)
+        await store.set_mirrored(count)
 
 
 def alert_of(change: Change, before: Experiment | None) -> Alert:
@@ -71,12 +74,12 @@ def alert_of(change: Change, before: Experiment | None) -> Alert:
         alert.kind = "stopped"
         alert.winner, alert.stop_reason = verdict.winner, verdict.reason
         alert.promoted, alert.evidence = verdict.promoted, verdict.evidence
-        outcome = _outcome(experiment, verdict)
-        alert.message = f"{name} has a verdict ({verdict.reason}): {verdict.winner} {outcome}."
+        effect = _effect(experiment, verdict)
+        alert.message = f"{name} has a verdict ({verdict.reason}): {verdict.winner} {effect}."
     return alert
 
 
-def _outcome(experiment: Experiment, verdict: Verdict) -> str:
+def _effect(experiment: Experiment, verdict: Verdict) -> str:
     if not verdict.promoted:
         return "waits for `adpick stop`"
     if experiment.options.mode == "observe":

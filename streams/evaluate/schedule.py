@@ -1,4 +1,4 @@
-"""What the judge remembers of one experiment: when to assess it next, and what it last said."""
+"""What the evaluator remembers of one experiment: when to assess it next, and what it last said."""
 
 import math
 from dataclasses import dataclass
@@ -8,13 +8,13 @@ from selector.bandit.counts.tally import Tally
 from selector.experiments.experiment import Experiment
 from selector.store.store import TrendPoint
 
-ASSESS_S = 1
-_SWEEP_S = 600  # For what moves with time alone, and for beliefs that a Redis rollback undid.
-_TREND_STEPS = 50  # A point is kept each time the experiment has grown older by this fraction.
+ASSESS_S = 1  # The least time between assessments: the width of the finest period.
+_SWEEP_S = 600  # The most: for what time alone changes, and beliefs that a rollback undid.
+_TREND_STEPS = 50  # A point is kept each time the experiment has grown older by a fiftieth.
 
 
 @dataclass
-class Case:
+class ScheduleEntry:
     assessed_at: float = 0
     due_at: float = 0
     due_watermark: float = math.inf  # When its next click window closes.
@@ -23,14 +23,14 @@ class Case:
     trend_at: float = 0
     trend_revision: int = 0
 
-    def hurry(self, every_s: float = ASSESS_S) -> None:
+    def bring_forward(self, every_s: float = ASSESS_S) -> None:
         self.due_at = min(self.due_at, self.assessed_at + every_s)
 
     def postpone(self, now: float) -> None:
         self.assessed_at, self.due_at, self.due_watermark = now, now + _SWEEP_S, math.inf
 
     def schedule(self, experiment: Experiment, tally: Tally, now: float, watermark: float) -> None:
-        """With no new event, a verdict can change only as a window closes or as time is served."""
+        """With no new event, only a closing window or min_duration_s can bring a verdict."""
         self.postpone(now)
         closes = tally.ends + experiment.options.click_window_s
         old_enough = experiment.created_at + experiment.options.min_duration_s

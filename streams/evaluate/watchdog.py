@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from selector.errors import Unavailable
 from selector.store.connection import Wiped
-from selector.store.store import Progress
-from streams.wiring import Wiring
+from selector.store.store import Progress, Store
+from streams.alerter import Alerter
 
-EVERY_S = 2
+EVERY_S = 2  # Short beside the windows below.
+# The thresholds of the alerts `lag`, `dead_letters` and `stalled`, as docs/operations.md has them.
 LAG_S = 60
 SURGE_S, SURGE_LETTERS, SURGE_SHARE = 60, 100, 0.01
 STALL_S, STALL_EVENTS = 120, 100
@@ -22,35 +23,37 @@ class ProgressSample(NamedTuple):
     progress: Progress
 
 
-async def run_watchdog(wiring: Wiring) -> None:
-    """Until this worker no longer leads."""
-    readings: deque[ProgressSample] = deque(maxlen=2 * STALL_S // EVERY_S + 2)
-    answered_at = time.time()
-    while wiring.leading:
+class Watchdog:
+    def __init__(self, store: Store, alerter: Alerter) -> None:
+        self._store, self._alerter = store, alerter
+        self._samples: deque[ProgressSample] = deque(maxlen=2 * STALL_S // EVERY_S + 2)
+        self._answered_at = time.time()
+
+    async def step(self) -> None:
         await asyncio.sleep(EVERY_S)
         try:
-            readings.append(ProgressSample(time.time(), await wiring.store.progress()))
+            self._samples.append(ProgressSample(time.time(), await self._store.progress()))
         except Wiped:
-            continue  # Fold has said so.
+            return  # The aggregator raises that alert.
         except Unavailable as error:
-            if time.time() - answered_at > LAG_S:
-                await wiring.alarms.sound("lag", f"Nothing is being counted. {error}")
-            continue
-        answered_at = time.time()
-        for kind, message in troubles(readings):
-            await wiring.alarms.sound(kind, message)
+            if time.time() - self._answered_at > LAG_S:
+                await self._alerter.send("lag", f"Nothing is being counted. {error}")
+            return
+        self._answered_at = time.time()
+        for kind, message in troubles(self._samples):
+            await self._alerter.send(kind, message)
 
 
-def troubles(readings: Sequence[ProgressSample]) -> Iterator[tuple[str, str]]:
-    """Each alert's kind and message, from readings in order of time."""
-    now, progress = readings[-1]
+def troubles(samples: Sequence[ProgressSample]) -> Iterator[tuple[str, str]]:
+    """Each alert's kind and message, from samples in order of time."""
+    now, progress = samples[-1]
 
-    def since(seconds: float, outcome: str) -> int:
-        earlier = [each for each in readings if each.at <= now - seconds] or [readings[0]]
-        return progress.accounting[outcome] - earlier[-1].progress.accounting[outcome]
+    def since(seconds: float, name: str) -> int:
+        earlier = [each for each in samples if each.at <= now - seconds] or [samples[0]]
+        return progress.accounting[name] - earlier[-1].progress.accounting[name]
 
-    behind_s = now - (progress.watermark or readings[0].at)
-    if behind_s > LAG_S and now - readings[0].at > 5 * EVERY_S:
+    behind_s = now - (progress.watermark or samples[0].at)
+    if behind_s > LAG_S and now - samples[0].at > 5 * EVERY_S:
         yield "lag", f"Counting is {behind_s:,.0f} s behind the input topics."
     # Other traffic on a shared topic must neither dilute a surge nor hide a stall.
     letters, read = since(SURGE_S, "rejected"), since(SURGE_S, "read") - since(SURGE_S, "ignored")

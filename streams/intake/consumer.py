@@ -7,66 +7,76 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from aiokafka import TopicPartition
 
 from selector.errors import Unavailable
-from selector.events.mapping import readers
-from selector.kafka.admin import Cluster, open_cluster
+from selector.kafka.admin import open_cluster
+from selector.kafka.clients import MAX_POLL_RECORDS
+from selector.kafka.control import ControlLog
 from selector.kafka.lenient import read_leniently
-from streams.group import Member, Rebalanced, join_group
-from streams.intake.dispatch import Batch, dispatch, new_block
+from selector.kafka.readers import readers
+from selector.kafka.topics import Topics
+from selector.settings import Settings
+from selector.store.store import Store
+from streams.alerter import Alerter
+from streams.group import STUCK_AFTER_S, Rebalanced, join_group
+from streams.health import INTAKE, WorkerHealth
+from streams.intake.dispatch import Batch, Dispatcher, new_block
 from streams.intake.encoder import Record
-from streams.intake.inputs import Input, resume
-from streams.wiring import Wiring
+from streams.intake.inputs import resume
 
-HEARTBEAT_S = 1
+HEARTBEAT_S = 1  # How often idle partitions advance the watermark: the width of the finest period.
 _RECORDS_PER_SHARD = 12_000  # A block of plain impressions then fits in one Kafka record.
-_BACKLOG_RECORDS = 3000
-_MOST_RECORDS = 60_000
-_LEAST_LOOKAHEAD_S = 30
-_RECORDS_AHEAD = 50_000
-_STUCK_AFTER_S = 60
+_BACKLOG_RECORDS = 3000  # In one fetch of 50 ms that is 60,000 a second, or else a backlog.
+# A partition is paused once it leads the slowest by both: at least this time, and these records.
+_LEAST_LOOKAHEAD_S = 30  # Many heartbeats, so that a short grace does not pause steady traffic.
+_RECORDS_AHEAD = 50_000  # About 2 MB of join state.
 
 
-async def run_intake(wiring: Wiring) -> None:
-    settings, topics = wiring.settings, wiring.topics
-    shards = (await wiring.control.installation()).shards
-    async with (
-        open_cluster(settings) as cluster,
-        join_group(settings, topics.intake_group, topics.inputs, **_gathering(shards)) as member,
-    ):
-        while True:
-            with contextlib.suppress(Rebalanced):
-                inputs = await resume(wiring, cluster, await member.assignment())
-                await Intake(wiring, cluster, member, inputs).run(shards)
-
-
-def _gathering(shards: int) -> dict[str, int]:
+def _fetch_options(shards: int) -> dict[str, int]:
     """Each shard's block has a fixed cost, so the broker lets traffic gather to share them."""
     return {"fetch_max_wait_ms": min(max(50, 2 * shards), 500), "fetch_min_bytes": shards * 2**17}
 
 
+@dataclass
 class Intake:
-    """Intake under one assignment."""
+    settings: Settings
+    control: ControlLog
+    store: Store
+    dispatcher: Dispatcher
+    alerter: Alerter
+    health: WorkerHealth
 
-    def __init__(
-        self, wiring: Wiring, cluster: Cluster, member: Member, inputs: dict[TopicPartition, Input]
-    ) -> None:
-        self._wiring = wiring
-        self._cluster = cluster
-        self._member = member
-        self._inputs = inputs
-        self._readers = readers(wiring.settings)
+    def __post_init__(self) -> None:
+        self._topics, self._readers = Topics(self.settings), readers(self.settings)
+        self._last_fetch_records = 0
+
+    def is_backlogged(self) -> bool:
+        return self._last_fetch_records > _BACKLOG_RECORDS
+
+    async def run(self) -> None:
+        shards = (await self.control.installation()).shards
+        group, topics = self._topics.intake_group, self._topics.inputs
+        async with (
+            open_cluster(self.settings) as self._cluster,
+            join_group(self.settings, group, topics, **_fetch_options(shards)) as self._member,
+        ):
+            while True:
+                with contextlib.suppress(Rebalanced):
+                    await self._take(await self._member.assignment())
+                    await self._consume(min(shards * _RECORDS_PER_SHARD, MAX_POLL_RECORDS))
+
+    async def _take(self, owned: list[TopicPartition]) -> None:
+        self._inputs = await resume(self.settings, self.control, self.alerter, self._cluster, owned)
         self._committed: dict[TopicPartition, object] = {}
-        self._listed_at_ms = 0
-        self._moved_at = time.monotonic()
-
-    async def run(self, shards: int) -> None:
+        self._listed_at_ms, self._moved_at = 0, time.monotonic()
         for partition, each in self._inputs.items():
             self._member.seek(partition, each.end)
         await self._commit()  # An epoch is fixed before any block names it.
-        most = min(shards * _RECORDS_PER_SHARD, _MOST_RECORDS)
+
+    async def _consume(self, most: int) -> None:
         while True:
             await self._heartbeat()
             until = time.monotonic() + HEARTBEAT_S
@@ -80,10 +90,10 @@ class Intake:
             return await self._member.poll(timeout_s, most)
         except UnicodeDecodeError:
             starts = {partition: each.end for partition, each in self._inputs.items()}
-            return await read_leniently(self._wiring.settings, starts, most, self._member.seek)
+            return await read_leniently(self.settings, starts, most, self._member.seek)
 
     async def _round(self, fetched: Mapping[TopicPartition, Sequence[Record]]) -> None:
-        self._wiring.backlogged = sum(map(len, fetched.values())) > _BACKLOG_RECORDS
+        self._last_fetch_records = sum(map(len, fetched.values()))
         if not fetched:
             return
         batches = []
@@ -92,14 +102,14 @@ class Intake:
             each.advance(records[-1].offset + 1, records, self._listed_at_ms)
             each.read_while_ahead += len(records)
             batches.append(Batch(each.source(), self._readers[partition.topic], records))
-        await dispatch(self._wiring, new_block(self._wiring), batches)
+        await self.dispatcher.send(new_block(self.settings), batches)
         self._moved_at = time.monotonic()
-        self._wiring.health.progress("intake")
+        self.health.progress(INTAKE)
 
     async def _heartbeat(self) -> None:
         """Tells every shard how far each partition has been read, idle ones included."""
-        wiring, now_ms = self._wiring, round(time.time() * 1000)
-        counts = await self._cluster.partition_counts(wiring.topics.inputs)
+        now_ms = round(time.time() * 1000)
+        counts = await self._cluster.partition_counts(self._topics.inputs)
         ends = await self._cluster.ends(list(self._inputs))
         self._listed_at_ms = now_ms
         batches = []
@@ -110,9 +120,10 @@ class Intake:
             each.goal = each.goal or (ends[partition], now_ms)
             each.advance(position, (), now_ms)
             batches.append(Batch(each.source(), self._readers[partition.topic], ()))
-        await dispatch(wiring, new_block(wiring, partitions=counts, sent_ms=now_ms), batches)
+        template = new_block(self.settings, partitions=counts, sent_ms=now_ms)
+        await self.dispatcher.send(template, batches)
         await self._commit()
-        await self._hold_back()
+        await self._align_watermarks()
         self._check_progress({p: max(ends[p] - each.end, 0) for p, each in self._inputs.items()})
 
     async def _commit(self) -> None:
@@ -121,16 +132,16 @@ class Intake:
             await self._member.commit(offsets)
             self._committed = dict(offsets)
 
-    async def _hold_back(self) -> None:
+    async def _align_watermarks(self) -> None:
         """Pauses partitions far ahead of the slowest: their join state could not be freed."""
         if not any(each.read_while_ahead > _RECORDS_AHEAD for each in self._inputs.values()):
             return
         try:
             async with asyncio.timeout(HEARTBEAT_S):
-                slowest = (await self._wiring.store.progress()).watermark
+                slowest = (await self.store.progress()).watermark
         except (Unavailable, TimeoutError):
-            return  # Nothing is being folded, and the blocks wait in Kafka.
-        limit_ms = (slowest + max(self._wiring.settings.grace_s, _LEAST_LOOKAHEAD_S)) * 1000
+            return  # Nothing is being aggregated, and the blocks wait in Kafka.
+        limit_ms = (slowest + max(self.settings.grace_s, _LEAST_LOOKAHEAD_S)) * 1000
         self._member.check()
         for partition, each in self._inputs.items():
             if each.watermark_ms <= limit_ms:
@@ -140,10 +151,10 @@ class Intake:
                 self._member.consumer.pause(partition)
 
     def _check_progress(self, lags: dict[TopicPartition, int]) -> None:
-        health, paused = self._wiring.health, self._member.consumer.paused()
-        health.lag("intake", sum(lags.values()))
+        health, paused = self.health, self._member.consumer.paused()
+        health.lag(INTAKE, sum(lags.values()))
         if not any(lag for partition, lag in lags.items() if partition not in paused):
             self._moved_at = time.monotonic()
-            health.progress("intake")
-        elif time.monotonic() - self._moved_at > _STUCK_AFTER_S:
+            health.progress(INTAKE)
+        elif time.monotonic() - self._moved_at > STUCK_AFTER_S:
             raise TimeoutError("there are records to read, but none comes")

@@ -3,19 +3,22 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from selector.events.mapping import Reader
 from selector.kafka.clients import Message
+from selector.kafka.control import ControlLog
+from selector.kafka.publisher import Publisher
+from selector.settings import Settings
 from streams import blocks
 from streams.blocks import Block, Source
-from streams.intake.encoder import Packer, Record
-from streams.wiring import Wiring
+from streams.intake.encoder import Catalog, Encoder, Record
 
 _NOT_DEFINED = ("unknown_experiment", "unknown_arm")
-_RECORDS_PER_TURN = 500
+_RECORDS_PER_TURN = 500  # A millisecond or two of encoding.
 
 
 class Batch(NamedTuple):
@@ -24,48 +27,51 @@ class Batch(NamedTuple):
     records: Sequence[Record]
 
 
-def new_block(wiring: Wiring, **fields: object) -> Block:
-    block = Block(
-        format=blocks.FORMAT,
-        sent_ms=round(time.time() * 1000),
-        grace_ms=round(wiring.settings.grace_s * 1000),
-    )
-    return replace(block, **fields)
+def new_block(settings: Settings, **fields: object) -> Block:
+    sent_ms, grace_ms = round(time.time() * 1000), round(settings.grace_s * 1000)
+    return replace(Block(format=blocks.FORMAT, sent_ms=sent_ms, grace_ms=grace_ms), **fields)
 
 
-async def pack(wiring: Wiring, template: Block, batches: Sequence[Batch]) -> Packer:
-    """Gives way often, or each of fold's and the judge's trips to Redis would wait out a round."""
-    packer = Packer(wiring.targets, replace(template, sources=[b.source for b in batches]))
+async def encode(catalog: Catalog, template: Block, batches: Sequence[Batch]) -> Encoder:
+    """Yields to the event loop often, or the other stages' Redis calls would wait out a round."""
+    encoder = Encoder(catalog, replace(template, sources=[b.source for b in batches]))
     for index, batch in enumerate(batches):
         for start in range(0, len(batch.records), _RECORDS_PER_TURN):
-            packer.add(index, batch.read, batch.records[start : start + _RECORDS_PER_TURN])
+            encoder.add(index, batch.read, batch.records[start : start + _RECORDS_PER_TURN])
             await asyncio.sleep(0)
-    return packer
+    return encoder
 
 
-async def dispatch(wiring: Wiring, template: Block, batches: Sequence[Batch]) -> None:
-    """Returns once Kafka has it all.
+@dataclass(frozen=True)
+class Dispatcher:
+    topic: str
+    catalog: Catalog  # Kept current by `control`.
+    control: ControlLog
+    publisher: Publisher
 
-    A shard gets one block at a time. It skips every offset below those that it has seen, so a
-    block that overtook an earlier one would make it lose the earlier one's rows.
-    """
-    known = len(wiring.control.changes)
-    packer = await pack(wiring, template, batches)
-    if any(reject.reason in _NOT_DEFINED for reject in packer.rejects):
-        await wiring.control.catch_up()  # It may have been created a moment ago.
-        if len(wiring.control.changes) > known:
-            packer = await pack(wiring, template, batches)
-    shards = (await wiring.control.installation()).shards
-    messages = [
-        Message(wiring.topics.blocks, blocks.encode(block), partition=shard)
-        for shard, block in enumerate(packer.blocks(shards))
-        if block.partitions or block.impressions or block.clicks or block.skipped or block.rejects
-    ]
-    if all(len(message.value) <= blocks.MAX_BLOCK_BYTES for message in messages):
-        await wiring.publisher.send(messages)
-    else:
-        for half in _halves(batches):
-            await dispatch(wiring, template, half)
+    async def send(self, template: Block, batches: Sequence[Batch]) -> None:
+        """Returns once Kafka has it all.
+
+        A shard gets one block at a time. It skips every offset below those that it has seen, so a
+        block that overtook an earlier one would make it lose the earlier one's rows.
+        """
+        known = len(self.control.changes)
+        encoder = await encode(self.catalog, template, batches)
+        if any(reject.reason in _NOT_DEFINED for reject in encoder.rejects):
+            await self.control.catch_up()  # It may have been created a moment ago.
+            if len(self.control.changes) > known:
+                encoder = await encode(self.catalog, template, batches)
+        shards = (await self.control.installation()).shards
+        messages = [
+            Message(self.topic, blocks.encode(each), partition=shard)
+            for shard, each in enumerate(encoder.blocks(shards))
+            if each.partitions or each.impressions or each.clicks or each.skipped or each.rejects
+        ]
+        if all(len(message.value) <= blocks.MAX_BLOCK_BYTES for message in messages):
+            await self.publisher.send(messages)
+        else:
+            for half in _halves(batches):
+                await self.send(template, half)
 
 
 def _halves(batches: Sequence[Batch]) -> tuple[Sequence[Batch], Sequence[Batch]]:

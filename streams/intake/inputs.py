@@ -9,21 +9,24 @@ from datetime import datetime
 from aiokafka import OffsetAndMetadata, TopicPartition
 
 from selector.kafka.admin import Cluster
+from selector.kafka.control import ControlLog
+from selector.kafka.topics import Topics
+from selector.settings import Settings
+from streams.alerter import Alerter
 from streams.blocks import Source
 from streams.intake.encoder import Record
-from streams.wiring import Wiring
 
 _EPOCH = "adpick-epoch="
-_TIMES_SAMPLED = 100
+_TIMES_SAMPLED = 100  # Enough for a steady median, at a cost that does not grow with the round.
 
 
 @dataclass
-class Input:
+class InputPartition:
     partition: TopicPartition
     epoch: int
     end: int  # Everything before it has been sent on.
     watermark_ms: int = 0
-    goal: tuple[int, int] | None = None  # An end offset, and a time just before it was fetched.
+    goal: tuple[int, int] | None = None  # An end offset, and the watermark once it is reached.
     read_while_ahead: int = 0
 
     def advance(self, end: int, records: Sequence[Record], known_to_ms: int) -> None:
@@ -46,8 +49,12 @@ class Input:
 
 
 async def resume(
-    wiring: Wiring, cluster: Cluster, partitions: Sequence[TopicPartition]
-) -> dict[TopicPartition, Input]:
+    settings: Settings,
+    control: ControlLog,
+    alerter: Alerter,
+    cluster: Cluster,
+    partitions: Sequence[TopicPartition],
+) -> dict[TopicPartition, InputPartition]:
     """Where our own last commit left each partition, if it still can.
 
     Otherwise the partition is new, or its topic was recreated, or someone moved the group. A new
@@ -55,7 +62,7 @@ async def resume(
     """
     if not partitions:
         return {}
-    commits = await cluster.committed(wiring.topics.intake_group, partitions)
+    commits = await cluster.committed(Topics(settings).intake_group, partitions)
     starts, ends = await cluster.starts(partitions), await cluster.ends(partitions)
     inputs = {}
     for partition in partitions:
@@ -63,23 +70,27 @@ async def resume(
         ours = (note or "").startswith(_EPOCH) and offset <= ends[partition]
         epoch = int(note.removeprefix(_EPOCH)) if ours else time.time_ns() // 1000
         if offset < 0:
-            offset = await _first_offset(wiring, cluster, partition, starts[partition])
+            offset = await _first_offset(settings, control, cluster, partition, starts[partition])
         elif not starts[partition] <= offset <= ends[partition]:
-            await wiring.alarms.sound(
+            await alerter.send(
                 "data_lost",
                 f"{partition.topic} partition {partition.partition} now holds offsets "
                 f"{starts[partition]} to {ends[partition]}, but was read up to {offset}. Kafka "
                 "dropped events that may not have been counted.",
             )
             offset = starts[partition]
-        inputs[partition] = Input(partition, epoch, offset)
+        inputs[partition] = InputPartition(partition, epoch, offset)
     return inputs
 
 
 async def _first_offset(
-    wiring: Wiring, cluster: Cluster, partition: TopicPartition, earliest: int
+    settings: Settings,
+    control: ControlLog,
+    cluster: Cluster,
+    partition: TopicPartition,
+    earliest: int,
 ) -> int:
-    start, topics, control = wiring.settings.start_from, wiring.topics, wiring.control
+    start, topics = settings.start_from, Topics(settings)
     if start == "earliest" or partition.topic not in (topics.impressions, topics.clicks):
         return earliest
     if isinstance(start, datetime):

@@ -8,14 +8,18 @@ from msgspec import Struct
 
 from selector.errors import Conflict, NotFound
 from selector.kafka.admin import open_cluster, read_range
-from selector.kafka.clients import within
-from selector.kafka.control import Installation
+from selector.kafka.clients import kafka_errors
+from selector.kafka.control import ControlLog, Installation
 from selector.kafka.installation import PROVISIONED, check_owner, empty_head
-from selector.store.connection import Wiped
+from selector.kafka.publisher import Publisher
+from selector.kafka.topics import Topics
+from selector.settings import Settings
+from selector.store.connection import WORKER_TIMEOUT_S, Wiped
 from selector.store.shard import Head
+from selector.store.store import Store
 from streams.aggregate.shard import Shard
+from streams.alerter import Alerter
 from streams.evaluate.announcer import mirror
-from streams.wiring import Wiring
 
 
 class Rebuilt(Struct):
@@ -27,55 +31,61 @@ class Rebuilt(Struct):
 
 
 async def rebuild(
-    wiring: Wiring, everything: bool, force: bool, on_progress: Callable[[int, int], object]
+    settings: Settings, everything: bool, force: bool, on_progress: Callable[[int, int], object]
 ) -> Rebuilt:
     """Shards that Redis still holds are left alone, unless `everything` is asked for."""
-    installation = await wiring.control.installation()
-    if PROVISIONED not in wiring.control.marks and not force:
-        raise NotFound(f"no worker has ever run with the prefix {wiring.settings.prefix}")
-    numbers = await _shards_to_rebuild(wiring, installation, everything or force, force)
-    partitions = [TopicPartition(wiring.topics.blocks, number) for number in numbers]
-    async with within(wiring.settings, None), open_cluster(wiring.settings) as cluster:
-        starts, ends = await cluster.starts(partitions), await cluster.ends(partitions)
-        folded = await cluster.committed(wiring.topics.fold_group, partitions)
-    partial = any(starts.values())
-    if partial and everything and not force:
-        raise Conflict(
-            "Kafka no longer holds the oldest blocks, so rebuilding every shard would lose counts "
-            "that Redis still has. Add --force to do it all the same."
-        )
-    for number in numbers:
-        await wiring.store.shard(number).reset(empty_head(installation, rebuilding=True))
-    await wiring.store.set_mirrored(0)
-    await mirror(wiring)
+    async with (
+        Store(settings, WORKER_TIMEOUT_S) as store,
+        Publisher(settings) as publisher,
+        ControlLog(settings) as control,
+    ):
+        topics, alerter = Topics(settings), Alerter(publisher)
+        installation = await control.installation()
+        if PROVISIONED not in control.marks and not force:
+            raise NotFound(f"no worker has ever run with the prefix {settings.prefix}")
+        numbers = await _shards_to_rebuild(store, installation, everything or force, force)
+        partitions = [TopicPartition(topics.blocks, number) for number in numbers]
+        async with kafka_errors(settings, None), open_cluster(settings) as cluster:
+            starts, ends = await cluster.starts(partitions), await cluster.ends(partitions)
+            committed = await cluster.committed(topics.aggregator_group, partitions)
+        partial = any(starts.values())
+        if partial and everything and not force:
+            raise Conflict(
+                "Kafka no longer holds the oldest blocks, so rebuilding every shard would lose "
+                "counts that Redis still has. Add --force to do it all the same."
+            )
+        for number in numbers:
+            await store.shard(number).reset(empty_head(installation, rebuilding=True))
+        await store.set_mirrored(0)
+        await mirror(control, store)
 
-    total, done, events, first_times = sum(ends[p] - starts[p] for p in partitions), 0, 0, []
-    for partition in partitions:
-        shard = await Shard.load(wiring, partition.partition, rebuilding=True)
-        letters_from = folded[partition].offset
-        async with within(wiring.settings, None):
-            async for records in read_range(wiring.settings, {partition: starts[partition]}, ends):
-                if starts[partition] and not shard.head.offset:
-                    first_times.append(records[0].timestamp / 1000)
-                await shard.apply(records, letters_from)
-                await shard.commit(rebuilding=True)
-                done += len(records)
-                on_progress(done, total)
-        shard.offset = ends[partition]
-        await shard.commit()
-        events += shard.head.accounting["read"]
-    experiments = len(wiring.control.experiments)
-    return Rebuilt(experiments, numbers, events, partial, max(first_times, default=None))
+        total, done, events, first_times = sum(ends[p] - starts[p] for p in partitions), 0, 0, []
+        for partition in partitions:
+            shard = Shard(store.shard(partition.partition), control, publisher, alerter)
+            await shard.load(rebuilding=True)
+            async with kafka_errors(settings, None):
+                async for records in read_range(settings, {partition: starts[partition]}, ends):
+                    if starts[partition] and not shard.head.offset:
+                        first_times.append(records[0].timestamp / 1000)
+                    await shard.apply(records, letters_from=committed[partition].offset)
+                    await shard.commit(rebuilding=True)
+                    done += len(records)
+                    on_progress(done, total)
+            shard.offset = ends[partition]
+            await shard.commit()
+            events += shard.head.accounting["read"]
+    complete_from = max(first_times, default=None)
+    return Rebuilt(len(control.experiments), numbers, events, partial, complete_from)
 
 
 async def _shards_to_rebuild(
-    wiring: Wiring, installation: Installation, everything: bool, force: bool
+    store: Store, installation: Installation, everything: bool, force: bool
 ) -> list[int]:
     numbers = []
     for number in range(installation.shards):
         head: Head | None = None
         with contextlib.suppress(Wiped):
-            head = await wiring.store.shard(number).head()
+            head = await store.shard(number).head()
         if head and not force:
             check_owner(head, installation)
         if everything or head is None:

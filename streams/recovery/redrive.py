@@ -11,14 +11,18 @@ from collections.abc import AsyncIterator, Sequence
 import msgspec
 from msgspec import Struct, field
 
-from selector.events.mapping import Reader, Refused, read_click, readers
+from selector.events.mapping import Reader, RejectedEvent, read_click
+from selector.events.schema import EventKind
 from selector.kafka.admin import read_topics
-from selector.kafka.messages import DeadLetter, EventKind
-from selector.kafka.topics import REDRIVE_S
+from selector.kafka.control import ControlLog
+from selector.kafka.messages import DeadLetter
+from selector.kafka.publisher import Publisher
+from selector.kafka.readers import readers
+from selector.kafka.topics import REDRIVE_S, Topics
+from selector.settings import Settings
 from streams.blocks import Source
-from streams.intake.dispatch import Batch, dispatch, new_block, pack
-from streams.intake.encoder import Record
-from streams.wiring import Wiring
+from streams.intake.dispatch import Batch, Dispatcher, encode, new_block
+from streams.intake.encoder import Catalog, Record
 
 _letters = msgspec.json.Decoder(DeadLetter)
 
@@ -30,53 +34,53 @@ class Redriven(Struct):
 
 
 class Redrive:
-    def __init__(self, wiring: Wiring, dry_run: bool) -> None:
-        self._wiring = wiring
-        self._dry_run = dry_run
-        self._readers = readers(wiring.settings)
+    def __init__(self, settings: Settings, dry_run: bool) -> None:
+        self._settings, self._dry_run, catalog = settings, dry_run, Catalog()
+        topic, control = Topics(settings).blocks, ControlLog(settings, on_change=catalog.learn)
+        self._dispatcher = Dispatcher(topic, catalog, control, Publisher(settings))
+        self._readers = readers(settings)
         self._left: Counter[str] = Counter()
         self._still_rejected: set[str | None] = set()
 
     async def run(self) -> Redriven:
         """Impressions go first, so that each click finds its own."""
-        impressions, clicks = await self._submit("impression"), await self._submit("click")
+        async with self._dispatcher.publisher, self._dispatcher.control:
+            impressions, clicks = await self._submit("impression"), await self._submit("click")
         return Redriven(impressions, clicks, dict(self._left))
 
     async def _submit(self, kind: EventKind) -> int:
         submitted = 0
         async for letters in self._letters(kind):
-            template = new_block(self._wiring, redriven=True)
-            rejects = (await pack(self._wiring, template, self._batches(letters))).rejects
+            template = new_block(self._settings, redriven=True)
+            batches = self._batches(letters)
+            rejects = (await encode(self._dispatcher.catalog, template, batches)).rejects
             self._left.update(reject.reason for reject in rejects)
             self._still_rejected.update(reject.decision_id for reject in rejects)
             bad = {reject.offset for reject in rejects}
             good = [letter for place, letter in enumerate(letters) if place not in bad]
             if good and not self._dry_run:
-                await dispatch(self._wiring, template, self._batches(good, numbered=False))
+                await self._dispatcher.send(template, self._batches(good, numbered=False))
             submitted += len(good)
         return submitted
 
     async def _letters(self, kind: EventKind) -> AsyncIterator[list[DeadLetter]]:
-        wiring = self._wiring
-        async for records in read_topics(wiring.settings, [wiring.topics.dead_letters]):
+        async for records in read_topics(self._settings, [Topics(self._settings).dead_letters]):
             letters = [
                 letter for r in records if (letter := _decode(r.value)) and letter.kind == kind
             ]
-            obstacles = [self._obstacle(letter) for letter in letters]
-            self._left.update(filter(None, obstacles))
-            yield [letter for letter, why in zip(letters, obstacles, strict=True) if not why]
+            reasons = [self._reason_to_skip(letter) for letter in letters]
+            self._left.update(filter(None, reasons))
+            yield [letter for letter, why in zip(letters, reasons, strict=True) if not why]
 
-    def _obstacle(self, letter: DeadLetter) -> str | None:
+    def _reason_to_skip(self, letter: DeadLetter) -> str | None:
         if letter.counted:
             return "counted_already"
         if letter.rejected_at < time.time() - REDRIVE_S:
             return "too_old"
         if letter.topic not in self._readers:
             return "topic_not_read"
-        if (
-            letter.reason == "impression_rejected"
-            and self._decision_id(letter) in self._still_rejected
-        ):
+        follows = letter.reason == "impression_rejected"
+        if follows and self._decision_id(letter) in self._still_rejected:
             return letter.reason
         return None
 
@@ -86,7 +90,7 @@ class Redrive:
     def _decision_id(self, letter: DeadLetter) -> str:
         try:
             event = self._reader(letter)(letter.original)
-        except Refused:
+        except RejectedEvent:
             return ""
         return str(event.decision_id) if event else ""
 
@@ -94,10 +98,8 @@ class Redrive:
         """`numbered` puts each letter's place in the list where its offset would be."""
         batches: dict[tuple[str, int, Reader], list[Record]] = {}
         for place, letter in enumerate(letters):
-            read = self._reader(letter)
-            original = Record(
-                place if numbered else letter.offset, round(letter.ts * 1000), letter.original
-            )
+            read, offset = self._reader(letter), place if numbered else letter.offset
+            original = Record(offset, round(letter.ts * 1000), letter.original)
             batches.setdefault((letter.topic, letter.partition, read), []).append(original)
         return [
             Batch(Source(topic, partition, 0, 0, 0), read, originals)

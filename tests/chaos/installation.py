@@ -26,7 +26,7 @@ PATIENCE_S = 600 if LONG else 120
 
 class Installation:
     def __init__(self, settings, folder, kafka, nodes, proxy):
-        self.settings, self.folder, self.topics = settings, folder, Topics.of(settings)
+        self.settings, self.folder, self.topics = settings, folder, Topics(settings)
         self.kafka, self.nodes, self.proxy = kafka, nodes, proxy
         self.server = Server(settings, folder)
         self.http = httpx.Client(base_url=self.server.url, timeout=60, trust_env=False)
@@ -107,11 +107,11 @@ class Installation:
         self.wait_until_read()
         wait_for(lambda: self.state().keys() >= SPECS.keys(), PATIENCE_S)
         truth, accounting = self.traffic.truth, self.accounting()
-        assert accounting.pop("read") == sum(accounting.values()) == truth.outcomes.total()
+        assert accounting.pop("read") == sum(accounting.values()) == truth.dispositions.total()
         accounting["orphan"] += accounting.pop("waiting")  # They wait out the grace first.
-        assert accounting == truth.outcomes
+        assert accounting == truth.dispositions
         letters = {letter["id"] for letter in self.messages(self.topics.dead_letters)}
-        assert len(letters) == truth.outcomes["rejected"]
+        assert len(letters) == truth.dispositions["rejected"]
         state = self.state()
         for name in SPECS:
             self._check_experiment(truth, *state[name])

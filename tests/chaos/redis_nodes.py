@@ -16,7 +16,7 @@ SLOTS = 16_384
 
 
 class LossyProxy(socketserver.ThreadingTCPServer):
-    """While `to_lose` is above zero, a fold's commit reaches Redis and its reply never returns."""
+    """While `to_lose` is above zero, a shard's commit reaches Redis and its reply never returns."""
 
     daemon_threads = True
 

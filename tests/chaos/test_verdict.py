@@ -1,18 +1,21 @@
-"""One verdict, and its alert, whatever happens to the judges."""
+"""One verdict, and its alert, whatever happens to the evaluators."""
 
 import asyncio
-import contextlib
 import signal
 import time
 
-from streams.evaluate.evaluator import Judge
-from streams.wiring import Wiring
+from selector.kafka.control import ControlLog
+from selector.kafka.publisher import Publisher
+from selector.store.connection import WORKER_TIMEOUT_S
+from selector.store.store import Store
+from streams.alerter import Alerter
+from streams.evaluate.evaluator import Evaluator
 from tests.chaos.installation import PATIENCE_S
 from tests.support.topics import publish
-from tests.support.waiting import eventually, wait_for
+from tests.support.waiting import wait_for
 
 
-def decided_but_unjudged(install):
+def decided_but_unevaluated(install):
     """Clear counts whose click windows have closed, a threshold, and no worker."""
     run, arms = install(grace_s=300), ["good", "poor"]
     spec = {"arms": arms, "click_window_s": 2}
@@ -34,7 +37,7 @@ def verdicts(run):
 
 
 def test_the_stopped_alert_survives_crashes_and_repeats_only_with_its_id(install):
-    run = decided_but_unjudged(install)
+    run = decided_but_unevaluated(install)
     for sent, when in enumerate(["before", "after"]):
         worker = run.add_worker(
             crash=f'selector.kafka.publisher:send_all {when} 1 "kind":"stopped"'
@@ -48,23 +51,28 @@ def test_the_stopped_alert_survives_crashes_and_repeats_only_with_its_id(install
     assert (first["winner"], len(verdicts(run))) == ("good", 1)
 
 
-def test_overlapping_judges_give_one_verdict(install):
-    run = decided_but_unjudged(install)
+def test_overlapping_evaluators_give_one_verdict(install):
+    run = decided_but_unevaluated(install)
 
-    async def judge_together():
-        async with contextlib.AsyncExitStack() as stack:
-            leaders = [Wiring(run.settings, owned={0}) for _ in range(3)]
-            for wiring in leaders:
-                await stack.enter_async_context(wiring)
-                await stack.enter_async_context(wiring.control)
-            judging = asyncio.gather(*(Judge(wiring).run() for wiring in leaders))
-            await eventually(lambda: all(w.control.experiments["home"].verdict for w in leaders))
-            for wiring in leaders:
-                wiring.owned = set()
-            await judging
-            return {repr(wiring.control.experiments["home"]) for wiring in leaders}
+    async def evaluate_until_verdict(all_ready):
+        async with (
+            ControlLog(run.settings) as control,
+            Store(run.settings, WORKER_TIMEOUT_S) as store,
+            Publisher(run.settings) as publisher,
+        ):
+            clients = control, store, publisher, Alerter(publisher)
+            evaluator = Evaluator(run.topics.pbest, *clients, asyncio.sleep, lambda: False)
+            await all_ready.wait()
+            while not control.experiments["home"].verdict:
+                await evaluator.step()
+            return repr(control.experiments["home"])
 
-    assert len(asyncio.run(judge_together())) == 1
+    async def evaluate_together():
+        all_ready = asyncio.Barrier(3)
+        async with asyncio.timeout(PATIENCE_S):
+            return set(await asyncio.gather(*(evaluate_until_verdict(all_ready) for _ in range(3))))
+
+    assert len(asyncio.run(evaluate_together())) == 1
     run.add_worker()
     wait_for(lambda: run.alerts("stopped"), PATIENCE_S)
     assert run.http.get("/v1/experiments/home").json()["revision"] == 3

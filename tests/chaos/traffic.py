@@ -47,7 +47,7 @@ class Truth:
     """What was sent, counted once. It shares nothing with the join but the weights' hash."""
 
     def __init__(self):
-        self.outcomes = Counter()
+        self.dispositions = Counter()
         self.shown = defaultdict(list)  # (seed, context, value or None) by experiment and arm.
 
     def totals(self, name, arm):
@@ -73,7 +73,7 @@ class Traffic:
         """It sends `events` within half a minute or so, and then goes on at a gentle rate."""
         self.truth = Truth()
         self.partitions = [0, 1]  # The others stay idle.
-        self._topics = Topics.of(settings)
+        self._topics = Topics(settings)
         self._random = random.Random(seed)
         self._events = events
         self._due = defaultdict(list)
@@ -93,7 +93,7 @@ class Traffic:
 
     @property
     def sent(self):
-        return self.truth.outcomes.total()
+        return self.truth.dispositions.total()
 
     def start(self):
         self._thread.start()
@@ -141,12 +141,12 @@ class Traffic:
             )
         self.producer.poll(0)
 
-    def _plan(self, topic, value, outcome, stamp=None):
+    def _plan(self, topic, value, disposition, stamp=None):
         value = orjson.dumps(value) if isinstance(value, dict) else value
         self._due[self._tick + self._random.randrange(_MOST_TICKS_BEHIND)].append(
             (topic, value, stamp)
         )
-        self.truth.outcomes[outcome] += 1
+        self.truth.dispositions[disposition] += 1
 
     def _copies(self, topic, event):
         self._plan(topic, event, "counted")

@@ -1,4 +1,4 @@
-"""Whatever bytes arrive, the outcome is a ruling and never a crash."""
+"""Whatever bytes arrive, each record gets a disposition and nothing crashes."""
 
 import contextlib
 
@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from selector.events.mapping import Refused, readers
+from selector.events.mapping import RejectedEvent
+from selector.kafka.readers import readers
 from selector.limits import MAX_EVENT_BYTES
 from selector.settings import Settings
 from streams import blocks
@@ -36,12 +37,12 @@ def mutations(valid):
 
 @settings(max_examples=300)
 @given(edits, st.binary(max_size=40), mutations(orjson.dumps(impression(1, unit="u")[1])))
-def test_every_record_gets_exactly_one_outcome(edit, noise, mutated):
+def test_every_record_gets_exactly_one_disposition(edit, noise, mutated):
     shard = MemoryShard(control="a", holdout=0.5, reward="value")
     events = [(topic, event | edit) for topic, event in (impression(1), click(1))]
     shard.send(*events, *[(t, v) for t in ("impressions", "clicks") for v in (noise, mutated)])
-    assert sum(shard.outcomes.values()) == 6
-    assert len(shard.letters) == shard.outcomes.get("rejected", 0)
+    assert sum(shard.dispositions.values()) == 6
+    assert len(shard.letters) == shard.dispositions.get("rejected", 0)
 
 
 _BLOCK = MemoryShard().block([impression(1), click(1), impression(2, arm="c"), ("clicks", None)])
@@ -49,13 +50,13 @@ _BLOCK = MemoryShard().block([impression(1), click(1), impression(2, arm="c"), (
 
 @settings(max_examples=1000)
 @given(mutations(blocks.encode(_BLOCK)) | st.binary())
-def test_a_damaged_block_is_refused_or_folds_with_its_accounting_whole(record):
+def test_a_damaged_block_is_refused_or_applies_with_its_accounting_whole(record):
     shard = MemoryShard()
     with contextlib.suppress(blocks.BadBlock, blocks.NewerBlock):
         block = blocks.decode(record)
         if blocks.experiment_numbers(block) <= {1}:
-            shard.fold(block)
-    assert sum(shard.outcomes.values()) <= 4
+            shard.apply(block)
+    assert sum(shard.dispositions.values()) <= 4
 
 
 @pytest.mark.parametrize(
@@ -116,5 +117,5 @@ def test_a_mapping_and_a_filter_take_any_json_in_any_field(value):
     record = orjson.dumps({"decision_id": 1, "experiment": "home", "v": value})
     try:
         assert (event := read(record)) is None or event.decision_id == 1
-    except Refused as refusal:
+    except RejectedEvent as refusal:
         assert refusal.decision_id == "1"

@@ -25,7 +25,7 @@ def add_arm(name, arm):
 
 async def write(settings, value):
     async with Publisher(settings) as publisher:
-        await publisher.send([Message(Topics.of(settings).control, value, partition=0)])
+        await publisher.send([Message(Topics(settings).control, value, partition=0)])
 
 
 async def test_racing_writers_lose_no_change_and_agree_on_the_result(settings):

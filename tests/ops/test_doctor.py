@@ -36,7 +36,7 @@ def statuses(findings):
 
 async def create_topics(settings, **configs):
     """As the worker would, but for the settings given by the last word of a topic's name."""
-    plans = Topics.of(settings).plan(settings.shards)
+    plans = Topics(settings).plan(settings.shards)
     topics = [
         NewTopic(p.name, 1, 1, None, p.config | configs.get(p.name.rpartition(".")[2], {}))
         for p in plans
@@ -106,7 +106,7 @@ async def test_the_memory_broker_passes_with_a_warning():
     with memory_broker() as bootstrap:
         settings = fresh_settings(bootstrap, f"redis://{NOWHERE}")
         async with open_cluster(settings) as cluster:
-            await cluster.partition_counts([Topics.of(settings).control])
+            await cluster.partition_counts([Topics(settings).control])
         found = statuses(await check_kafka(settings))
     assert (found["kafka"], found["retention"]) == ("ok", "warn")
 
@@ -155,7 +155,7 @@ def test_both_outages_are_reported_together_with_exit_code_1():
 
 async def test_a_sample_gives_parse_and_join_rates_and_shows_names_as_text(settings):
     settings = settings.model_copy(update={"impressions_map": "decision_id=req.id,arm=model"})
-    topics = Topics.of(settings)
+    topics = Topics(settings)
     await create_topics(settings)
     arm = "[red]a\x1b[2J"
     shown = [{"req": {"id": n}, "model": arm, "experiment": "home"} for n in range(6)]

@@ -49,7 +49,7 @@ def settings(apache_kafka, redis_url):
     settings = fresh_settings(apache_kafka, redis_url, shards=2, grace_s=7200)
     admin = AdminClient({"bootstrap.servers": apache_kafka})
     # Events stamped with the time of the release would be past any retention.
-    inputs = [NewTopic(t, 2, config={"retention.ms": "-1"}) for t in Topics.of(settings).inputs]
+    inputs = [NewTopic(t, 2, config={"retention.ms": "-1"}) for t in Topics(settings).inputs]
     for created in admin.create_topics(inputs).values():
         created.result()
 
@@ -127,7 +127,7 @@ def test_a_worker_goes_on_counting_where_the_release_stopped(settings, tmp_path)
         {"decision_id": "banner-399"},
         {"decision_id": "stray"},  # Its impression is a dead letter.
     ]
-    topics = Topics.of(settings)
+    topics = Topics(settings)
     publish(settings.kafka, topics.impressions, impressions, THEN)
     publish(settings.kafka, topics.clicks, clicks, THEN)
 

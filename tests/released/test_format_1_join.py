@@ -11,20 +11,24 @@ from redis import Redis
 
 from selector.kafka.admin import read_topics
 from selector.kafka.clients import Message
+from selector.kafka.control import ControlLog
+from selector.kafka.publisher import Publisher
+from selector.kafka.topics import Topics
+from selector.store.store import Store
 from streams import blocks
 from streams.aggregate.shard import Shard
-from streams.wiring import Wiring
+from streams.alerter import Alerter
 from tests.support.shards import MemoryShard, impression
 
 STORED = json.loads(Path(__file__).with_name("format_1.json").read_text())
 THEN = 1_790_000_000
 
 
-async def restore(wiring):
-    topics, settings = wiring.topics, wiring.settings
+async def restore(settings, publisher):
+    topics = Topics(settings)
     control = [Message(topics.control, each.encode(), partition=0) for each in STORED["control"]]
     packed = [Message(topics.blocks, b64decode(each), partition=0) for each in STORED["blocks"]]
-    await wiring.publisher.send(control + packed)
+    await publisher.send(control + packed)
     with Redis.from_url(settings.redis.get_secret_value()) as redis:
         for command, key, values in STORED["redis"]:
             key = key.replace("PREFIX", settings.prefix)
@@ -32,20 +36,21 @@ async def restore(wiring):
 
 
 async def test_format_1_opens_whole_and_its_join_goes_on(settings):
-    async with Wiring(settings) as wiring:
-        await restore(wiring)
-        async with wiring.control as control:
-            shard = await Shard.load(wiring, 0)
-            async for records in read_topics(settings, [wiring.topics.blocks]):
+    async with Store(settings) as store, Publisher(settings) as publisher:
+        await restore(settings, publisher)
+        async with ControlLog(settings) as control:
+            shard = Shard(store.shard(0), control, publisher, Alerter(publisher))
+            await shard.load()
+            async for records in read_topics(settings, [Topics(settings).blocks]):
                 await shard.apply([each for each in records if each.offset >= shard.offset])
             await shard.commit()
-        home, shop = [await wiring.store.tally(e, THEN) for e in control.experiments.values()]
-        feed, trend = await wiring.store.read_feed(0), await wiring.store.trend("home")
+        home, shop = [await store.tally(e, THEN) for e in control.experiments.values()]
+        feed, trend = await store.read_feed(0), await store.trend("home")
 
-    outcomes = {name: count for name, count in shard.head.accounting.items() if count}
-    assert outcomes == {"read": 11, "counted": 7, "duplicate": 2, "rejected": 2}
+    dispositions = {name: count for name, count in shard.head.accounting.items() if count}
+    assert dispositions == {"read": 11, "counted": 7, "duplicate": 2, "rejected": 2}
     assert (home.impressions.tolist(), home.clicks.tolist()) == ([[1, 2]], [[1, 1]])
-    # One unit clicked both arms: a in the stored state, and b in the block folded now.
+    # One unit clicked both arms: a in the stored state, and b in the block applied now.
     assert home.sums.tolist() == [[1, 0, 0, 0, 1]] * 2
     assert home.counts.tolist() == [[1, 0, 0, 0, 1], [2, 0, 1, 0, 2]]
     assert shop.xy[0, 0].tolist() == [2.5, 2.5 * 60]

@@ -23,9 +23,9 @@ def shard_with(ages):
 @given(st.lists(st.integers(0, YEAR_S), min_size=1), st.integers(0, YEAR_S))
 def test_merging_rows_changes_no_tally(ages, later):
     shard = shard_with(ages)
-    cells, experiment, now = shard.cells, shard.experiments[1], NOW + later
-    before = cells.counted(experiment, now).tally
-    after = cells.merged(NOW + later // 2, []).counted(experiment, now).tally
+    rows, experiment, now = shard.rows, shard.experiments[1], NOW + later
+    before = rows.tallies(experiment, now).tally
+    after = rows.merged(NOW + later // 2, []).tallies(experiment, now).tally
     assert before.impressions.sum() == before.counts[0, 0] == len(ages)
     for name in ("starts", "ends", "impressions", "clicks", "counts", "sums"):
         assert np.array_equal(getattr(before, name), getattr(after, name))
@@ -33,7 +33,7 @@ def test_merging_rows_changes_no_tally(ages, later):
 
 def test_a_year_of_traffic_leaves_an_arm_a_few_hundred_periods_and_a_few_dozen_eras():
     ages = np.unique(np.geomspace(1, YEAR_S, 20_000).astype(int))
-    merged = shard_with(ages.tolist()).cells.merged(NOW, [])
+    merged = shard_with(ages.tolist()).rows.merged(NOW, [])
     assert 100 < len(merged.periods) < 700
     assert 10 < len(merged.replicates) < 50
 
@@ -43,19 +43,19 @@ def test_an_excluded_span_stays_exact_however_old_it_grows():
     span = Exclusion(start=NOW - 9, end=NOW - 4)
     shard.experiments[1] = experiment = replace(shard.experiments[1], exclusions=(span,))
     shard.send(*[impression(f"b{n}", NOW - n, "b") for n in range(20)])
-    cells = shard.cells.merged(NOW + YEAR_S, experiment.cuts)
-    assert cells.counted(experiment, NOW + YEAR_S).tally.impressions.sum(0).tolist() == [15, 15]
+    rows = shard.rows.merged(NOW + YEAR_S, experiment.cuts)
+    assert rows.tallies(experiment, NOW + YEAR_S).tally.impressions.sum(0).tolist() == [15, 15]
     undone = replace(experiment, exclusions=())
-    assert cells.counted(undone, NOW + YEAR_S).tally.counts[:, 0].tolist() == [20, 20]
+    assert rows.tallies(undone, NOW + YEAR_S).tally.counts[:, 0].tolist() == [20, 20]
 
 
 def test_no_replicate_keeps_an_excluded_event():
     shard = shard_with([2000, *range(20)])
     span = Exclusion(start=NOW - 9, end=NOW - 4)
     experiment = replace(shard.experiments[1], exclusions=(span,))
-    tally = shard.cells.counted(experiment, NOW).tally
+    tally = shard.rows.tallies(experiment, NOW).tally
     assert tally.impressions.sum() == 16
-    assert tally.counts[0, 0] == 1 + 1 + 3  # Only the eras that the span does not touch.
+    assert tally.counts[0, 0] == 1 + 1 + 3  # Only the coarse buckets that the span does not touch.
 
 
 def test_sums_are_exact_up_to_the_most_that_an_arm_may_earn_and_refused_past_it():
@@ -65,4 +65,4 @@ def test_sums_are_exact_up_to_the_most_that_an_arm_may_earn_and_refused_past_it(
     assert shard.tally.xy[0, 0].tolist() == [7e10, 7e10 * 120]
     shard.send(*events[0])
     with pytest.raises(TooLarge, match="larger unit"):
-        shard.cells.counted(shard.experiments[1], NOW)
+        shard.rows.tallies(shard.experiments[1], NOW)

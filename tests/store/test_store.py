@@ -63,7 +63,7 @@ async def test_an_open_impression_takes_under_48_bytes_until_its_time_is_up(
             events = [impression(f"{at}-{n}", at, unit=f"visitor{n}") for n in range(per_block)]
             old, head = head, replace(head, offset=head.offset + 1)
             await shard.commit(old, head, update_of(memory, events, at=at))
-            sizes.append((join_bytes(), sum(map(len, memory.join.ledgers.values()))))
+            sizes.append((join_bytes(), sum(map(len, memory.join.states.values()))))
         steady = sizes[len(sizes) // 5 :]
         assert {rows for _, rows in steady} == {((WINDOW_S + GRACE_S) // step_s + 1) * per_block}
         assert max(size / rows for size, rows in steady) < 48

@@ -1,4 +1,4 @@
-"""One shard in memory: the real packer and join, with a dictionary where Redis would be."""
+"""One shard in memory: the real encoder and join, with a dictionary where Redis would be."""
 
 from collections import defaultdict
 
@@ -12,9 +12,9 @@ from selector.store.aggregates import AggregateRows, encode
 from selector.store.shard import Head
 from streams import blocks
 from streams.aggregate.join import Join
-from streams.aggregate.watermark import Cursor
+from streams.aggregate.watermark import Watermarks
 from streams.blocks import Block, Source
-from streams.intake.encoder import Packer, Record, Targets
+from streams.intake.encoder import Catalog, Encoder, Record
 
 NOW = 1_800_000_000
 WINDOW_S, GRACE_S = 100, 10
@@ -32,19 +32,19 @@ def click(decision_id, ts=NOW, **fields):
 
 class MemoryShard:
     def __init__(self, **options):
-        self.experiments, self.targets = {}, Targets()
+        self.experiments, self.catalog = {}, Catalog()
         self.define(["a", "b"], **options)
-        self.join = Join(self.experiments, Cursor(), Head(installation="", shards=1).accounting)
+        self.join = Join(self.experiments, Watermarks(), Head(installation="", shards=1).accounting)
         self.letters = []
-        self.chunks = defaultdict(list)
-        self._cursor, self._rows = None, [b"", b""]
+        self.segments = defaultdict(list)
+        self._watermarks, self._rows = None, [b"", b""]
         self._ends = dict.fromkeys(_READERS, 0)
 
     def define(self, arms, **options):
         spec = Spec(arms=arms, **{"click_window_s": WINDOW_S} | options)
         experiment = apply_spec(self.experiments.get(1), "home", spec, NOW, set())
         self.experiments[1] = replace(experiment, number=1)
-        self.targets.learn(self.experiments.values())
+        self.catalog.learn(self.experiments.values())
 
     def block(self, events=(), at=NOW, watermark=None, **fields):
         """Events published at `at`. `watermark` holds topics back that would have reached it."""
@@ -62,40 +62,42 @@ class MemoryShard:
             partitions=dict.fromkeys(_READERS, 1),
             sources=[Source(t, 0, 1, self._ends[t], times[t] * 1000) for t in _READERS],
         )
-        packer = Packer(self.targets, replace(template, **fields))
+        encoder = Encoder(self.catalog, replace(template, **fields))
         for index, (topic, read) in enumerate(_READERS.items()):
-            packer.add(index, read, records[topic])
-        return blocks.decode(blocks.encode(packer.blocks(1)[0]))
+            encoder.add(index, read, records[topic])
+        return blocks.decode(blocks.encode(encoder.blocks(1)[0]))
 
     def send(self, *events, **options):
-        self.fold(self.block(events, **options))
+        self.apply(self.block(events, **options))
 
-    def fold(self, *folded):
-        for block in folded:
+    def apply(self, *applied):
+        for block in applied:
             self.letters += self.join.apply(block)
         update = self.join.drain(NOW)
-        self._cursor = update.cursor
-        for name, chunks in update.chunks.items():
-            self.chunks[name] += chunks
+        self._watermarks = update.watermarks
+        for name, segments in update.segments.items():
+            self.segments[name] += segments
         for name, count in update.expired.items():
-            del self.chunks[name][:count]
-        for cells in update.cells.values():
-            self._rows[0] += encode(cells.periods)
-            self._rows[1] += encode(cells.replicates)
+            del self.segments[name][:count]
+        for rows in update.rows.values():
+            self._rows[0] += encode(rows.periods)
+            self._rows[1] += encode(rows.replicates)
 
     def reload(self):
-        self.join = Join(self.experiments, Cursor.decode(self._cursor), self.join.accounting)
-        for name, ledger in self.join.ledgers.items():
-            for chunk in self.chunks[name]:
-                ledger.restore(chunk)
+        self.join = Join(
+            self.experiments, Watermarks.decode(self._watermarks), self.join.accounting
+        )
+        for name, state in self.join.states.items():
+            for segment in self.segments[name]:
+                state.restore(segment)
 
     @property
-    def cells(self):
+    def rows(self):
         return AggregateRows.decode(self.experiments[1], *self._rows)
 
     @property
     def tally(self):
-        return self.cells.counted(self.experiments[1], NOW).tally
+        return self.rows.tallies(self.experiments[1], NOW).tally
 
     @property
     def totals(self):
@@ -103,7 +105,7 @@ class MemoryShard:
         return self.tally.impressions.sum(0).tolist(), self.tally.clicks.sum(0).tolist()
 
     @property
-    def outcomes(self):
-        outcomes = {name: count for name, count in self.join.accounting.items() if count}
-        assert outcomes.pop("read", 0) == sum(outcomes.values())
-        return outcomes
+    def dispositions(self):
+        dispositions = {name: count for name, count in self.join.accounting.items() if count}
+        assert dispositions.pop("read", 0) == sum(dispositions.values())
+        return dispositions

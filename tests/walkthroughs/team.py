@@ -18,7 +18,7 @@ class Team:
     def __init__(self, stack, name, folder):
         self.name, self.folder = name, folder
         self.settings, self.http = stack.settings, stack.http
-        self.topics = Topics.of(stack.settings)
+        self.topics = Topics(stack.settings)
         self._ids = (f"{name}-{number}" for number in itertools.count())
         self._clicks_owed = Counter()
 
@@ -96,7 +96,7 @@ class Team:
         return impressions, self.clicks(impressions, rates)
 
     def send(self, impressions, clicks):
-        """Clicks go first and wait, so the judge never sees an impression without its click."""
+        """Clicks go first and wait, so the evaluator never sees an impression without its click."""
         self.publish(self.topics.clicks, clicks)
         self.publish(self.topics.impressions, impressions)
 

@@ -15,7 +15,7 @@ SPLIT = {"good": 200, "poor": 200}
 
 def attack(team, **fields):
     """Half an hour of honest traffic, a minute of which has the bot too. Returns that minute."""
-    # In the middle of a period and of an era, so that the span lines up with neither.
+    # In the middle of a period and of a coarse bucket, so that the span lines up with neither.
     start = int(time.time() - HOUR_S) // 4096 * 4096 - 1500
     team.send(*team.traffic(range(start - 1200, start + 600, 60), SPLIT, RATES))
     team.send(*team.traffic([start + 10, start + 50], {"poor": 400}, {"poor": 1}, **fields))

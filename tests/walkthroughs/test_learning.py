@@ -36,7 +36,7 @@ def test_four_click_models_go_from_measuring_to_a_verdict(team):
     assert report["clicks_gained"] > 0
 
 
-def test_a_daily_cycle_that_fools_the_textbook_rule_does_not_fool_the_judge(team):
+def test_a_daily_cycle_that_fools_the_textbook_rule_does_not_fool_the_evaluator(team):
     team.apply(arms=["worse", "better"], stop_threshold=None)
     impressions, clicks, midnight = [], [], time.time() - DAY_S - HOUR_S
     for hour in range(24):

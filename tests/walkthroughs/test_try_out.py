@@ -110,10 +110,10 @@ def test_their_history_counts_on_topics_made_as_printed_and_their_topic_is_left_
         expected = {"counted": 221, "ignored": 2 * OTHER_TRAFFIC, "rejected": 1, "read": 462}
         wait_for(lambda: expected.items() <= http.get("/v1/accounting").json().items())
         assert counts(http, "home") == {"a": (101, 10), "b": (100, 10), "c": (0, 0)}
-        (letter,) = wait_for(lambda: read_topic(theirs.kafka, Topics.of(theirs).dead_letters))
+        (letter,) = wait_for(lambda: read_topic(theirs.kafka, Topics(theirs).dead_letters))
 
     assert letter["message"] == "no decision_id at req.id+imp.id"
-    assert len(read_topic(theirs.kafka, Topics.of(theirs).own_impressions)) == 1
+    assert len(read_topic(theirs.kafka, Topics(theirs).own_impressions)) == 1
     existing = admin.list_topics(timeout=TIMEOUT_S).topics
     assert {name for name in existing if name.startswith(theirs.prefix)} == {t.topic for t in ours}
 

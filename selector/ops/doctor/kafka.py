@@ -5,23 +5,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from aiokafka import errors
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-
 from selector.errors import AdpickError
-from selector.kafka.admin import open_cluster
-from selector.kafka.clients import within
+from selector.kafka.admin import Cluster, open_cluster
+from selector.kafka.clients import REQUEST_TIMEOUT_S, kafka_errors
 from selector.kafka.topics import TopicPlan, Topics
 from selector.ops.doctor.findings import Finding, or_ok
 from selector.settings import Settings
 
-SAFE_REPLICAS = 3
-_DAY_MS = 86_400_000
-_PATIENCE_S = 30
-
-# Events wait on an input topic while the workers are down.
-_INPUT_CONFIG = {"cleanup.policy": "delete", "retention.ms": str(_DAY_MS)}
+SAFE_REPLICAS = 3  # With min.insync.replicas=2, one broker can fail and writes go on.
+_TIMEOUT_S = 3 * REQUEST_TIMEOUT_S  # The check makes three requests.
+# Events wait on an input topic while the workers are down. This allows for a day of that.
+_INPUT_CONFIG = {"cleanup.policy": "delete", "retention.ms": "86400000"}
 
 
 @dataclass(frozen=True)
@@ -32,11 +26,11 @@ class Topic:
 
 
 async def check_kafka(settings: Settings) -> list[Finding]:
-    plans = Topics.of(settings).plan(settings.shards)
+    plans = Topics(settings).plan(settings.shards)
     try:
-        async with within(settings, _PATIENCE_S), open_cluster(settings) as cluster:
+        async with kafka_errors(settings, _TIMEOUT_S), open_cluster(settings) as cluster:
             brokers = len((await cluster.admin.describe_cluster())["brokers"])
-            topics = await _describe(cluster.admin, {plan.name for plan in plans})
+            topics = await _describe(cluster, {plan.name for plan in plans})
     except AdpickError as error:
         fix = "Check ADPICK_KAFKA and the ADPICK_KAFKA_* settings, or start one with `adpick dev`."
         return [Finding("kafka", "fail", str(error), fix)]
@@ -47,29 +41,16 @@ async def check_kafka(settings: Settings) -> list[Finding]:
         copies = f"every partition has {SAFE_REPLICAS} or more replicas in sync"
         findings += or_ok(replication(topics, brokers), "replication", copies)
         kept = "every topic keeps its records long enough"
-        findings += or_ok(_retention(Topics.of(settings), plans, topics), "retention", kept)
+        findings += or_ok(_retention(Topics(settings), plans, topics), "retention", kept)
     return findings
 
 
-async def _describe(admin: AIOKafkaAdminClient, names: set[str]) -> list[Topic]:
+async def _describe(cluster: Cluster, names: set[str]) -> list[Topic]:
     # Asking for a topic by name can make the broker create it.
-    everything = await admin.describe_topics()
+    everything = await cluster.admin.describe_topics()
     found = {each["topic"]: each["partitions"] for each in everything if each["topic"] in names}
-    configs = await _configs(admin, list(found))
+    configs = await cluster.configs(list(found)) or {}
     return [Topic(name, found[name], configs.get(name, {})) for name in sorted(found)]
-
-
-async def _configs(admin: AIOKafkaAdminClient, names: list[str]) -> dict[str, dict[str, str]]:
-    resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
-    try:
-        replies = await admin.describe_configs(resources)
-    except errors.IncompatibleBrokerVersion:
-        return {}  # The in-memory broker has no admin API.
-    return {
-        name: {key: value for key, value, *_ in entries}
-        for reply in replies
-        for _, _, _, name, entries in reply.resources
-    }
 
 
 def _missing(settings: Settings, plans: list[TopicPlan], topics: list[Topic]) -> Iterator[Finding]:
@@ -101,9 +82,9 @@ def replication(topics: list[Topic], brokers: int) -> Iterator[Finding]:
             f"default.replication.factor={SAFE_REPLICAS} and min.insync.replicas=2."
         )
         yield Finding("replication", "warn", f"under {SAFE_REPLICAS} replicas in {thin}", fix)
-    if hasty := _where(topics, _acknowledges_one_copy):
+    if unsafe := _where(topics, _acknowledges_one_copy):
         fix = "Set min.insync.replicas=2 on them with kafka-configs.sh."
-        yield Finding("replication", "warn", f"one copy can acknowledge a write to {hasty}", fix)
+        yield Finding("replication", "warn", f"one copy can acknowledge a write to {unsafe}", fix)
 
 
 def _acknowledges_one_copy(topic: Topic, partition: dict[str, Any]) -> bool:

@@ -9,11 +9,11 @@ from typing import Any
 from selector.errors import AdpickError
 from selector.ops.doctor.findings import Finding
 from selector.settings import Settings
-from selector.store.connection import Wiped, connect, reaching
+from selector.store.connection import Wiped, connect, redis_errors
 from selector.store.store import Store
 
-OLDEST_VERSION = 7
-NEARLY_FULL = 0.8
+OLDEST_VERSION = 7  # The first whose scripts take the `#!lua` header.
+NEARLY_FULL = 0.8  # Share of maxmemory. A rule of thumb, which leaves time to raise it.
 
 Info = dict[str, Any]
 
@@ -36,7 +36,7 @@ async def check_redis(settings: Settings) -> list[Finding]:
 
 
 async def _primaries(settings: Settings) -> dict[str, Info]:
-    with reaching(settings):
+    with redis_errors(settings):
         async with connect(settings) as client:
             if not settings.redis_cluster:
                 return {"": await client.info()}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from selector.ops.doctor.findings import Finding
 from selector.ops.sample import Sample
 
-HEALTHY_JOIN_RATE = 0.9
-_NAMES_SHOWN = 10
+HEALTHY_JOIN_RATE = 0.9  # Not 1: some clicks belong to impressions from before the sample.
+_NAMES_SHOWN = 10  # So that a finding fits a screen.
 
 _MAPPING_FIX = (
     "Say where the fields are with --impressions-map and --clicks-map, and leave other traffic "
@@ -22,7 +22,7 @@ def check_sample(sample: Sample) -> Iterator[Finding]:
     yield _parsing(sample, sample.parse_rate)
     yield _joining(sample)
     if sample.arms:
-        # Quoting keeps a record's control codes from reaching the terminal.
+        # Quoting keeps a record's control codes from redis_errors the terminal.
         seen = [
             f"{name!r}: {_listed([*map(repr, arms)], ', ')}" for name, arms in sample.arms.items()
         ]

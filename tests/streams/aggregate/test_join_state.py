@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streams.aggregate.join_state import Ledger, copy_numbers
+from streams.aggregate.join_state import JoinState, copy_numbers
 from streams.blocks import ID
 
 ROW = np.dtype(ID)
@@ -16,25 +16,25 @@ def rows(numbers):
 @given(
     st.lists(st.tuples(st.integers(0, 3000), st.integers(0, 3000), st.integers(0, 4)), max_size=8)
 )
-def test_a_ledger_and_its_restored_copy_agree_with_a_plain_list(steps):
-    ledger, chunks, kept = Ledger(ROW, least_capacity=16), [], []
+def test_a_join_state_and_its_restored_copy_agree_with_a_plain_list(steps):
+    state, segments, kept = JoinState(ROW, least_capacity=16), [], []
     for time, (start, count, life) in enumerate(steps):
         numbers = list(range(start, start + count))
-        ledger.add(rows(numbers), time)
-        ledger.mark(ledger.find(rows(range(0, 6000, 5)))[1])
-        chunks.append(ledger.seal())
+        state.add(rows(numbers), time)
+        state.set_matched(state.find(rows(range(0, 6000, 5)))[1])
+        segments.append(state.seal())
         kept.append((time, numbers))
-        del chunks[: ledger.expire(time - life)[0]]
+        del segments[: state.expire(time - life)[0]]
         kept = [each for each in kept if each[0] >= time - life]
 
-    restored = Ledger(ROW, least_capacity=16)
-    for chunk in chunks:
-        restored.restore(chunk)
-    for each in (ledger, restored):
+    restored = JoinState(ROW, least_capacity=16)
+    for segment in segments:
+        restored.restore(segment)
+    for each in (state, restored):
         found, positions = each.find(rows(range(6000)))
         assert sorted(found) == sorted(number for _, numbers in kept for number in numbers)
         assert np.array_equal(each.rows(positions), rows(found))
-        assert np.array_equal(each.marked(positions), found % 5 == 0)
+        assert np.array_equal(each.matched(positions), found % 5 == 0)
 
 
 @given(st.lists(st.integers(0, 12)))

@@ -68,7 +68,7 @@ def totals(stack, name):
 )
 def test_clicks_join_impressions_whoever_published_each(stack, name, tmp_path, shows, clicks):
     """The experiment is a moment old. Java and librdkafka partition a key differently."""
-    topics = Topics.of(stack.settings)
+    topics = Topics(stack.settings)
     stack.http.put(f"/v1/experiments/{name}", json={"arms": ["模型"]}).raise_for_status()
 
     def batches(topic, **fields):
@@ -85,7 +85,7 @@ def test_clicks_join_impressions_whoever_published_each(stack, name, tmp_path, s
 
 
 def test_aborted_transactions_and_tombstones_count_for_nothing(stack, name):
-    topic = Topics.of(stack.settings).impressions
+    topic = Topics(stack.settings).impressions
     stack.http.put(f"/v1/experiments/{name}", json={"arms": [7]}).raise_for_status()
     before = stack.http.get("/v1/accounting").json()
     producer = Producer({"bootstrap.servers": stack.settings.kafka, "transactional.id": topic})
@@ -105,7 +105,7 @@ def test_aborted_transactions_and_tombstones_count_for_nothing(stack, name):
 
 
 def test_a_header_name_that_is_not_text_loses_no_event(stack, name):
-    settings, topic = stack.settings, Topics.of(stack.settings).impressions
+    settings, topic = stack.settings, Topics(stack.settings).impressions
     stack.http.put(f"/v1/experiments/{name}", json={"arms": ["a"]}).raise_for_status()
     kcat = [program("kcat"), "-P", "-b", settings.kafka, "-t", topic]
     sends = [(0, b"plain=1"), (1, b"plain=1"), (0, b"\xff\xfe=1"), (0, b"plain=1")]

@@ -18,7 +18,7 @@ from tests.support.waiting import wait_for
 
 
 def show(stack, name, ids, arm="a", clicked=True):
-    topics, kafka = Topics.of(stack.settings), stack.settings.kafka
+    topics, kafka = Topics(stack.settings), stack.settings.kafka
     ids = [f"{name}-{n}" for n in ids]
     publish(kafka, topics.clicks, [{"decision_id": each} for each in ids[::2] if clicked])
     events = [{"decision_id": each, "experiment": name, "arm": arm} for each in ids]
@@ -35,7 +35,7 @@ def read(stack):
 
 
 def messages(stack, topic, /, **fields):
-    found = read_topic(stack.settings.kafka, getattr(Topics.of(stack.settings), topic))
+    found = read_topic(stack.settings.kafka, getattr(Topics(stack.settings), topic))
     return [each for each in found if fields.items() <= each.items()]
 
 
@@ -68,7 +68,7 @@ def test_redrive_counts_dead_letters_once_with_their_clicks_as_each_cause_is_fix
 def test_huge_and_bad_records_are_kept_as_they_came_and_stall_nothing(stack, name):
     stack.http.put(f"/v1/experiments/{name}", json={"arms": ["a"]}).raise_for_status()
     junk = [bytes([n]) * 200_000 for n in range(240, 256)]
-    topics = Topics.of(stack.settings)
+    topics = Topics(stack.settings)
 
     async def send():
         async with Publisher(stack.settings) as publisher:
@@ -86,7 +86,7 @@ def test_huge_and_bad_records_are_kept_as_they_came_and_stall_nothing(stack, nam
 
 def test_what_retention_took_is_told_and_never_passed_over(apache_kafka, own_redis, tmp_path):
     settings = fresh_settings(apache_kafka, own_redis.url)
-    topics = Topics.of(settings)
+    topics = Topics(settings)
     with running_stack(settings, tmp_path) as stack, Redis.from_url(own_redis.url) as redis:
         stack.http.put("/v1/experiments/home", json={"arms": ["a"]}).raise_for_status()
         stack.http.post("/v1/experiments/home/stop", json={"winner": "a"}).raise_for_status()
@@ -120,7 +120,7 @@ def test_a_recreated_input_topic_is_counted_from_its_start(apache_kafka, redis_u
         wait_for(lambda: counts(stack, "home") == {"a": (100, 50)})
         stack.worker.stop()
         stack.server.stop()
-        admin, topic = AdminClient({"bootstrap.servers": apache_kafka}), Topics.of(settings).clicks
+        admin, topic = AdminClient({"bootstrap.servers": apache_kafka}), Topics(settings).clicks
         admin.delete_topics([topic])[topic].result()
         wait_for(lambda: topic not in admin.list_topics().topics)
         stack.worker.start()

@@ -9,18 +9,17 @@ from selector.kafka.messages import Alert
 from selector.kafka.publisher import Publisher
 
 QUIET_S = 3600
-MOST_OF_A_KIND = 20
-"""In that time. One broken click topic would otherwise raise an alert for every experiment."""
+MOST_OF_A_KIND = 20  # In that time. One broken click topic would otherwise raise one an experiment.
 
 log = structlog.get_logger()
 
 
-class Alarms:
+class Alerter:
     def __init__(self, publisher: Publisher) -> None:
         self._publisher = publisher
         self._raised_at: dict[str, dict[str, float]] = defaultdict(dict)  # By kind and subject.
 
-    async def sound(
+    async def send(
         self, kind: str, message: str, experiment: str | None = None, arm: str | None = None
     ) -> None:
         now, subject = time.time(), ":".join(filter(None, (kind, experiment, arm)))

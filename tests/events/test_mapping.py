@@ -5,8 +5,9 @@ import json
 import pytest
 
 from selector.errors import AdpickError
-from selector.events.mapping import Refused, readers
+from selector.events.mapping import RejectedEvent
 from selector.events.schema import Click
+from selector.kafka.readers import readers
 from selector.settings import Settings
 
 RECORD = {
@@ -61,7 +62,7 @@ def test_a_context_is_an_object_or_is_put_together():
     ],
 )
 def test_a_record_that_does_not_fit_is_refused_with_the_place(mapping, message):
-    with pytest.raises(Refused, match=message):
+    with pytest.raises(RejectedEvent, match=message):
         read(map=mapping)
 
 

@@ -10,11 +10,11 @@ from aiokafka.protocol.metadata import MetadataRequest
 from selector.kafka.clients import KAFKA_FAULTS, client_options
 from selector.settings import Settings
 
-_PATIENCE_MS = 3000
+_TIMEOUT_MS = 3000  # Short, because the caller has already waited for one failure.
 
 
 @contextlib.asynccontextmanager
-async def naming_refusal(settings: Settings) -> AsyncIterator[None]:
+async def diagnosing(settings: Settings) -> AsyncIterator[None]:
     """Replaces that error with the real one: a wrong password, an unknown CA, a closed port."""
     try:
         yield
@@ -24,7 +24,7 @@ async def naming_refusal(settings: Settings) -> AsyncIterator[None]:
 
 
 async def _dial(settings: Settings) -> None:
-    options = client_options(settings) | {"request_timeout_ms": _PATIENCE_MS}
+    options = client_options(settings) | {"request_timeout_ms": _TIMEOUT_MS}
     host, port, _ = collect_hosts(options.pop("bootstrap_servers"), randomize=False)[0]
     try:
         connection = await create_conn(host, port, **options)
