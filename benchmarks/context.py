@@ -17,7 +17,7 @@ from selector.offline.simulate.contextual.runs import play
 from selector.offline.simulate.contextual.worlds import WORLDS
 from selector.policy.choice import Policy
 from selector.policy.document import build_document
-from selector.policy.messages import checked
+from selector.policy.messages import to_request
 
 REQUESTS_PER_POLICY = 5000
 """A new policy starts with an empty cache, so the timing includes building and warming each."""
@@ -77,7 +77,7 @@ class Ours(Service):
     def decide(self, contexts):
         policy, name = Policy(self.document), self.experiment.name
         for context in contexts:
-            policy.select(checked({"experiment": name, "context": context}))
+            policy.select(to_request({"experiment": name, "context": context}))
 
     def chances(self):
         self.document = build_document(self.experiment, self.belief(), now=1)

@@ -1,4 +1,4 @@
-"""Who may call: bearer tokens, and defences against web pages where there are none."""
+"""Bearer tokens, and for a server without them, defences against CSRF and DNS rebinding."""
 
 import hmac
 import re
@@ -26,12 +26,12 @@ class Forbidden(AdpickError):
 
 
 class Tokens:
-    """A role that has no token set is open to all. An admin token does for a client's."""
+    """A role that has no token set is open to all. An admin token also serves as a client's."""
 
     def __init__(self, settings: Settings) -> None:
-        admin, client = _listed(settings.admin_token), _listed(settings.client_token)
+        admin, client = _split(settings.admin_token), _split(settings.client_token)
         self._accepted = {"admin": admin, "client": client + admin if client else []}
-        self.complete = bool(admin and client)
+        self.both_set = bool(admin and client)
 
     def guards(self, role: Role) -> bool:
         return bool(self._accepted[role])
@@ -53,7 +53,7 @@ class Tokens:
 
 
 def refuse_other_sites(headers: Mapping[bytes, bytes]) -> None:
-    """Stops a page in the operator's browser, even one whose name resolves to loopback.
+    """Checks Host against DNS rebinding, and Origin against cross-site request forgery.
 
     Browsers set both headers themselves, and send Origin with every request that is not a read.
     """
@@ -64,7 +64,7 @@ def refuse_other_sites(headers: Mapping[bytes, bytes]) -> None:
         raise Forbidden("without both tokens, requests from other sites' pages are refused")
 
 
-def _listed(tokens: SecretStr | None) -> list[bytes]:
+def _split(tokens: SecretStr | None) -> list[bytes]:
     parts = tokens.get_secret_value().encode().split(b",") if tokens else []
     return [part.strip() for part in parts if part.strip()]
 

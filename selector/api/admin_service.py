@@ -1,11 +1,11 @@
-"""Changes to experiments. They need Kafka alone: Redis is told afterwards, if it listens."""
+"""Changes to experiments. They need only Kafka, and are copied to Redis afterwards."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from selector.api.messages import History, Outcome, Revision
+from selector.api.messages import ChangeResult, History, Revision
 from selector.api.snapshot.memory import unknown_experiment
 from selector.errors import StaleRevision, Unavailable
 from selector.experiments.changes import describe
@@ -13,20 +13,19 @@ from selector.experiments.experiment import Experiment
 from selector.kafka.control import ControlLog
 from selector.store.store import Store
 
-IF_MATCH = r'^(?:\*|(?:W/)?"?([0-9]{1,18})"?)$'
-
 
 @dataclass(frozen=True)
-class Terms:
-    """Which experiment to change, and on what conditions."""
+class ChangeRequest:
+    """Which experiment to change, and the preconditions."""
 
     name: str
+    action: str  # As the history lists it.
     if_revision: int | None
     must_exist: bool
     dry_run: bool
 
 
-class Editor:
+class AdminService:
     def __init__(self, control: ControlLog, store: Store) -> None:
         self._control = control
         self._store = store
@@ -37,45 +36,46 @@ class Editor:
         await self._control.catch_up()
         return self._control.experiments.get(name)
 
-    async def operate(
-        self, terms: Terms, action: str, edit: Callable[[Experiment], Experiment]
-    ) -> Outcome:
-        return await self.change(terms, action, lambda current: edit(existing(current, terms.name)))
+    async def update(
+        self, change: ChangeRequest, edit: Callable[[Experiment], Experiment]
+    ) -> ChangeResult:
+        return await self.upsert(change, lambda current: edit(existing(current, change.name)))
 
-    async def change(
-        self, terms: Terms, action: str, edit: Callable[[Experiment | None], Experiment]
-    ) -> Outcome:
+    async def upsert(
+        self, change: ChangeRequest, edit: Callable[[Experiment | None], Experiment]
+    ) -> ChangeResult:
         before = None
 
         def checked(current: Experiment | None) -> Experiment:
             nonlocal before
             before = current
-            _check_revision(terms, current)
+            _check_revision(change, current)
             return edit(current)
 
-        if terms.dry_run:
-            after = checked(await self.newest(terms.name))
+        if change.dry_run:
+            after = checked(await self.newest(change.name))
         else:
-            after = await self._control.change(terms.name, action, checked)
-            self._unmirrored[terms.name] = after
+            after = await self._control.change(change.name, change.action, checked)
+            self._unmirrored[change.name] = after
             self._changed.set()
-        return Outcome(terms.name, after.revision, describe(before, after), terms.dry_run, after)
+        return ChangeResult(
+            change.name, after.revision, describe(before, after), change.dry_run, after
+        )
 
     async def history(self, name: str) -> History:
-        changes = await self._control.history(name)
-        if not changes:
+        records = await self._control.history(name)
+        if not records:
             raise unknown_experiment(name)
-        revisions = []
-        before = None
-        for change in changes:
-            after = change.experiment
-            words = describe(before, after)
-            revisions.append(Revision(after.revision, change.action, change.at, words))
-            before = after
-        return History(revisions)
+        previous = [None, *(record.experiment for record in records[:-1])]
+        return History(
+            [
+                Revision(r.experiment.revision, r.action, r.at, describe(before, r.experiment))
+                for before, r in zip(previous, records, strict=True)
+            ]
+        )
 
     async def mirror(self) -> None:
-        """Copies our changes to Redis. A worker makes up for any that fail."""
+        """Copies this server's changes to Redis. If that fails, a worker copies them later."""
         while True:
             await self._changed.wait()
             self._changed.clear()
@@ -90,8 +90,8 @@ def existing(experiment: Experiment | None, name: str) -> Experiment:
     return experiment
 
 
-def _check_revision(terms: Terms, current: Experiment | None) -> None:
+def _check_revision(change: ChangeRequest, current: Experiment | None) -> None:
     revision = current.revision if current else 0
-    if terms.if_revision not in (None, revision) or (terms.must_exist and current is None):
+    if change.if_revision not in (None, revision) or (change.must_exist and current is None):
         state = f"is at revision {revision}" if current else "does not exist"
-        raise StaleRevision(f"{terms.name!r} {state}, which is not what If-Match asks for")
+        raise StaleRevision(f"{change.name!r} {state}, which is not what If-Match asks for")

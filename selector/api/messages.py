@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 from selector.events.schema import Click, Impression
 from selector.experiments.experiment import Experiment, Name
 from selector.limits import MAX_BATCH
-from selector.policy.messages import SelectRequest
+from selector.policy.messages import Decision, SelectRequest
 
 Time = Annotated[float | str, Meta(description="Epoch seconds, milliseconds or RFC 3339.")]
 _BATCH = Meta(max_length=MAX_BATCH)
@@ -15,6 +15,12 @@ _BATCH = Meta(max_length=MAX_BATCH)
 
 class SelectBatch(Struct):
     requests: Annotated[list[SelectRequest], _BATCH]
+
+
+class Decisions(Struct):
+    """In the order of the requests, with an error in place of each that failed."""
+
+    decisions: list[Decision]
 
 
 class Events(Struct, forbid_unknown_fields=True):
@@ -51,7 +57,7 @@ class OpenSpan(Struct, forbid_unknown_fields=True):
     end: Time | None = field(name="to", default=None)
 
 
-class Outcome(Struct):
+class ChangeResult(Struct):
     """What a change did, or in a dry run would do. With no `changes`, nothing was written."""
 
     name: str

@@ -15,14 +15,14 @@ from prometheus_client.registry import Collector
 from selector.api.messages import Health
 from selector.errors import AdpickError, ErrorReply
 
-ROUTES = ("select", "batch", "grpc")
-
+_ROUTES = ("select", "batch", "grpc")
+# From one select, which takes about 10 µs, to a large batch on a busy machine.
 _BUCKETS_S = (1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0)
-_FLUSH_S = 0.5
-_ARMS_SHOWN = 10
+_FLUSH_S = 0.5  # How far behind a scrape may find the other processes' figures.
+_ARMS_SHOWN = 10  # Each is a time series, and an experiment may have thousands.
 
 
-class Timer:
+class LatencyBuffer:
     """One route's latencies, added up in plain numbers until the next flush."""
 
     def __init__(self, histogram: Histogram) -> None:
@@ -43,8 +43,8 @@ class Timer:
         self._counts, self._total_s = [0] * len(self._counts), 0.0
 
 
-class Meter:
-    """The client library takes a lock for each update, so requests are handed to it in batches."""
+class ServerMetrics:
+    """The client library takes a lock for each update, so updates are buffered."""
 
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
@@ -67,10 +67,10 @@ class Meter:
         )
         self._errors.labels("internal")
         self.decisions: dict[str, int] = defaultdict(int)
-        self.timers = {route: Timer(latency.labels(route)) for route in ROUTES}
+        self.latencies = {route: LatencyBuffer(latency.labels(route)) for route in _ROUTES}
 
-    def refusal(self, error: AdpickError) -> ErrorReply:
-        """Counts an error, and gives what the caller is to be told."""
+    def count_error(self, error: AdpickError) -> ErrorReply:
+        """Counts the error, and returns its body."""
         self._errors.labels(error.code).inc()
         return ErrorReply.of(error)
 
@@ -83,11 +83,11 @@ class Meter:
         for experiment, count in self.decisions.items():
             self._decisions.labels(experiment).inc(count)
         self.decisions.clear()
-        for timer in self.timers.values():
-            timer.flush()
+        for latency in self.latencies.values():
+            latency.flush()
 
     def exposition(self, health: Health, reports: Sequence[bytes]) -> bytes:
-        return generate_latest(self._registry) + generate_latest(_Pipeline(health, reports))
+        return generate_latest(self._registry) + generate_latest(_StateCollector(health, reports))
 
 
 class _ArmPbest(msgspec.Struct):
@@ -95,13 +95,13 @@ class _ArmPbest(msgspec.Struct):
     pbest: float | None = None
 
 
-class _Standing(msgspec.Struct):
+class _ReportSummary(msgspec.Struct):
     name: str
     state: str
     arms: list[_ArmPbest]
 
 
-class _Pipeline(Collector):
+class _StateCollector(Collector):
     """Figures read at the time of a scrape. Those from Redis are absent while it is down."""
 
     def __init__(self, health: Health, reports: Sequence[bytes]) -> None:
@@ -127,7 +127,7 @@ class _Pipeline(Collector):
             "adpick_pbest", "The chance that an arm is the best.", labels=["experiment", "arm"]
         )
         for text in self._reports:
-            report = msgspec.json.decode(text, type=_Standing)
+            report = msgspec.json.decode(text, type=_ReportSummary)
             arms = [] if report.state == "archived" else report.arms
             for arm in sorted(arms, key=lambda arm: -(arm.pbest or 0))[:_ARMS_SHOWN]:
                 family.add_metric([report.name, arm.name], arm.pbest or 0)
@@ -135,13 +135,13 @@ class _Pipeline(Collector):
 
 
 def _accounting(accounting: dict[str, int]) -> Iterator[Metric]:
-    outcomes = dict(accounting)
-    yield CounterMetricFamily("adpick_events_read", "Events read.", outcomes.pop("read"))
+    counts = dict(accounting)
+    yield CounterMetricFamily("adpick_events_read", "Events read.", counts.pop("read"))
     # It falls when the impressions arrive, so it cannot be a counter.
     yield GaugeMetricFamily(
-        "adpick_events_waiting", "Clicks ahead of their impressions.", outcomes.pop("waiting")
+        "adpick_events_waiting", "Clicks ahead of their impressions.", counts.pop("waiting")
     )
     family = CounterMetricFamily("adpick_events", "Events, by outcome.", labels=["outcome"])
-    for outcome, count in outcomes.items():
-        family.add_metric([outcome], count)
+    for label, count in counts.items():
+        family.add_metric([label], count)
     yield family

@@ -12,7 +12,7 @@ from selector.experiments.experiment import Experiment
 from selector.store.store import Store
 
 
-class _Revised(msgspec.Struct):
+class _Header(msgspec.Struct):
     revision: int
 
 
@@ -23,7 +23,7 @@ class Reporter:
         self._thread = ThreadPoolExecutor(1, "report")
 
     async def report(self, experiment: Experiment) -> Report:
-        # Read first, so that the counts cover at least the time that it claims.
+        # Read first, so that the counts are complete up to the watermark.
         watermark = (await self._store.progress()).watermark
         now = time.time()
         tallies = await self._store.tallies(experiment, now)
@@ -38,7 +38,7 @@ class Reporter:
         reports: list[Report | msgspec.Raw] = []
         for experiment in experiments:
             text = stored.get(experiment.name)
-            if text and msgspec.json.decode(text, type=_Revised).revision >= experiment.revision:
+            if text and msgspec.json.decode(text, type=_Header).revision >= experiment.revision:
                 reports.append(msgspec.Raw(text))
             else:
                 reports.append(await self.report(experiment))

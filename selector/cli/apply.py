@@ -1,7 +1,9 @@
 """`adpick apply`."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -12,9 +14,6 @@ from selector.cli.options import SERVER, with_settings
 from selector.cli.output import json_option, print_json
 from selector.errors import AdpickError, Unavailable
 from selector.settings import Settings
-
-if TYPE_CHECKING:
-    from selector.cli.remote import Remote
 
 
 @click.command
@@ -32,12 +31,12 @@ def apply(settings: Settings, file: Path, dry_run: bool, as_json: bool) -> None:
       [experiments.home]
       arms = ["logistic", { name = "gbdt", payload = { uri = "s3://models/7" } }]
     """
-    remote = connect(settings)
+    put = functools.partial(connect(settings).call, "PUT")
     definitions = read_definitions(file)
     results = []
-    for result in _dry_run_all(remote, file, definitions):
+    for result in _dry_run_all(put, file, definitions):
         if result["changes"] and not dry_run:
-            result = remote.call("PUT", result["name"], body=definitions[result["name"]])
+            result = put(result["name"], body=definitions[result["name"]])
         results.append({**result, "dry_run": dry_run})
         if not as_json:
             print_result(result)
@@ -45,11 +44,11 @@ def apply(settings: Settings, file: Path, dry_run: bool, as_json: bool) -> None:
         print_json({"experiments": results})
 
 
-def _dry_run_all(remote: "Remote", file: Path, definitions: dict[str, Any]) -> list[dict[str, Any]]:
+def _dry_run_all(put: Callable[..., Any], file: Path, definitions: dict[str, Any]) -> list[Any]:
     results, faults = [], []
     for name, definition in definitions.items():
         try:
-            results.append(remote.call("PUT", name, body=definition, dry_run=True))
+            results.append(put(name, body=definition, dry_run=True))
         except AdpickError as error:
             if isinstance(error, Unavailable) or error.code in ("unauthorized", "forbidden"):
                 raise

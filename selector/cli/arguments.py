@@ -40,7 +40,7 @@ def _names(field: str, start: str, *path: str) -> list[str]:
 
 
 def moment(text: str) -> float:
-    """Epoch seconds or milliseconds, from what a person on call would type."""
+    """Epoch seconds or milliseconds, from `now`, an age such as 90m, a number or ISO 8601."""
     if text == "now":
         return time.time()
     if ago := _AGO.fullmatch(text):

@@ -29,8 +29,8 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @with_settings(*KAFKA, *REDIS, *_TOPICS, *TOKENS)
 def serve(settings: Settings, ready_file: Path | None, **flags: Any) -> None:
     """Serve select, the admin API and the dashboard."""
+    from selector.api.components import ServeOptions
     from selector.api.http import server
-    from selector.api.options import ServeOptions
     from selector.files import write_atomically
 
     options = ServeOptions(**flags)

@@ -17,7 +17,7 @@ from selector.settings import Settings
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-_WATCH_S = 1
+_WATCH_S = 1  # As --watch's help says.
 
 
 @click.command
@@ -56,7 +56,7 @@ def history(settings: Settings, name: str, as_json: bool) -> None:
 
 
 def _watched(fetch: Callable[[], Any]) -> Iterator[Any]:
-    """Once it has begun, a watch outlasts an outage."""
+    """After the first reply, an outage is shown and does not end the watch."""
     yield fetch()
     while True:
         time.sleep(_WATCH_S)
@@ -71,14 +71,14 @@ def _show(console: Any, replies: Iterator[Any], *, live: bool) -> None:
 
     if not (live and console.is_terminal):
         for reply in replies:
-            console.print(_drawn(reply))
+            console.print(_render(reply))
         return
     with Live(console=console, auto_refresh=False) as screen:
         for reply in replies:
-            screen.update(_drawn(reply), refresh=True)
+            screen.update(_render(reply), refresh=True)
 
 
-def _drawn(reply: Any) -> "RenderableType":
+def _render(reply: Any) -> "RenderableType":
     from rich.text import Text
 
     from selector.cli.report_table import overview_table, report_table

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from selector.client.base import BaseClient, Candidates, Id, checked_request
+from selector.client.base import BaseClient, Candidates, Id, build_request
 from selector.policy.messages import Decision
 
 
@@ -31,9 +31,9 @@ class AsyncClient(BaseClient):
         candidates: Candidates | None = None,
         slots: int | None = None,
     ) -> Decision:
-        request = checked_request(experiment, arms, unit, context, candidates, slots)
+        request = build_request(experiment, arms, unit, context, candidates, slots)
         name = str(experiment)
-        policy = self._held.get(name) or await asyncio.to_thread(self._policies.get, name)
+        policy = self._cached.get(name) or await asyncio.to_thread(self._policies.get, name)
         return policy.select(request)
 
     async def flush(self) -> None:

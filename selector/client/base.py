@@ -11,7 +11,7 @@ import numpy as np
 
 from selector.client.connection import Connection
 from selector.client.outbox import Outbox
-from selector.client.policies import Policies
+from selector.client.policies import PolicyCache
 from selector.errors import AdpickError
 from selector.events.schema import (
     BadEvent,
@@ -22,13 +22,13 @@ from selector.events.schema import (
     decode_click,
     decode_impression,
 )
-from selector.policy.messages import Ad, Decision, SelectRequest, checked
+from selector.policy.messages import Ad, Decision, SelectRequest, to_request
 from selector.policy.ranking import Candidate
 
 Id = str | int
 Candidates = Sequence[Candidate | Mapping[str, Any]]
 
-_CONNECT_TIMEOUT_S = 1  # Short, because an ad request waits for an experiment's first fetch.
+_CONNECT_TIMEOUT_S = 1  # Ample within a data centre, where the server should be.
 _OPEN: weakref.WeakSet["BaseClient"] = weakref.WeakSet()
 
 
@@ -57,9 +57,9 @@ class BaseClient:
         self._experiments = [str(name) for name in experiments]
         self._outbox_limits = max_buffer_bytes, close_timeout_s
         self._connect()
-        self._policies = Policies(self._connection, refresh_s)
-        self._held = self._policies.held
-        self._stop_following = weakref.finalize(self, self._policies.stop)
+        self._policies = PolicyCache(self._connection, refresh_s)
+        self._cached = self._policies.cached
+        self._stop_polling = weakref.finalize(self, self._policies.stop)
         _OPEN.add(self)
 
     @property
@@ -105,13 +105,13 @@ class BaseClient:
 
     def _close(self) -> None:
         _OPEN.discard(self)
-        self._stop_following()
+        self._stop_polling()
         self._outbox.close()
         self._policies.wait_until_stopped()
         self._connection.close()
 
 
-def checked_request(
+def build_request(
     experiment: Id,
     arms: Iterable[Id] | None,
     unit: Id | None,
@@ -128,10 +128,10 @@ def checked_request(
         "slots": slots,
     }
     try:
-        return checked(fields)
+        return to_request(fields)
     except AdpickError:
         # Unwrapping numpy's scores doubles the cost of candidates, so it is not done up front.
-        return checked(_plain(fields))
+        return to_request(_plain(fields))
 
 
 def _plain(value: object) -> Any:
@@ -149,7 +149,7 @@ def _from_numpy(value: object) -> Any:
 
 
 def _encode(event: Event, decode: Callable[[bytes], Event]) -> bytes:
-    """Read back as the server will read it, since one bad event would have a batch refused."""
+    """Validated as the server will validate it, since one bad event fails a whole batch."""
     try:
         record = msgspec.json.encode(event)
     except (TypeError, ValueError, RecursionError) as error:

@@ -16,12 +16,12 @@ log = logging.getLogger("adpick.client")
 
 Kind = Literal["impressions", "clicks"]
 
-_TIMEOUT_S = 15.0
-_LINGER_S = 0.05
-_RETRY_S = 0.5
-_WARNING_GAP_S = 10.0
-_BATCH_BYTES = MAX_BODY_BYTES // 4
-_NEVER_ACCEPTED = (400, 413)
+_TIMEOUT_S = 15.0  # Longer than the server waits for Kafka, so that its own error arrives.
+_LINGER_S = 0.05  # As Kafka's linger.ms: events gather for this long into one request.
+_RETRY_S = 0.5  # A failing server gets two requests a second from each client.
+_WARNING_GAP_S = 10.0  # An outage logs each warning this often, not once for each event.
+_BATCH_BYTES = MAX_BODY_BYTES // 4  # Well under the limit, and above the largest event.
+_NEVER_ACCEPTED = (400, 413)  # The batch itself is at fault, so a retry cannot help.
 
 
 class Outbox:
@@ -31,11 +31,11 @@ class Outbox:
     `close` therefore waits for them, even a multiprocessing child, which runs no exit handlers.
     """
 
-    def __init__(self, connection: Connection, max_bytes: int, patience_s: float) -> None:
+    def __init__(self, connection: Connection, max_bytes: int, close_timeout_s: float) -> None:
         self.dropped = 0
         self._connection = connection
         self._max_bytes = max_bytes
-        self._patience_s = patience_s
+        self._close_timeout_s = close_timeout_s
         self._events: list[tuple[Kind, bytes]] = []
         self._bytes = 0
         self._lock = threading.Lock()
@@ -86,7 +86,7 @@ class Outbox:
                     self._thread = None
                     return
             if self._closed.is_set() or not threading.main_thread().is_alive():
-                give_up_at = min(give_up_at, time.monotonic() + self._patience_s)
+                give_up_at = min(give_up_at, time.monotonic() + self._close_timeout_s)
             if self._try_flush(give_up_at):
                 give_up_at = math.inf
 

@@ -16,14 +16,14 @@ from selector.policy.schema import PolicyQuery, PolicyUpdates
 
 log = logging.getLogger("adpick.client")
 
-_TIMEOUT_S = 2.0
+_TIMEOUT_S = 2.0  # Short, because an ad request waits for an experiment's first fetch.
 
 
-class Policies:
+class PolicyCache:
     def __init__(self, connection: Connection, refresh_s: float) -> None:
-        self.held: dict[str | int, Policy] = {}
+        self.cached: dict[str | int, Policy] = {}
         self._refresh_s = refresh_s
-        self._etags: dict[str, str] = {}  # Of every experiment that is followed; "" until held.
+        self._etags: dict[str, str] = {}  # Of every experiment that is polled; "" until cached.
         self._failure: AdpickError | None = None
         self._confirmed_at = time.monotonic()
         self.start(connection)
@@ -34,7 +34,7 @@ class Policies:
         self._loading = threading.Lock()  # Callers that miss together make one request.
         self._updating = threading.Lock()
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._follow, name="adpick-policies", daemon=True)
+        self._thread = threading.Thread(target=self._poll, name="adpick-policies", daemon=True)
         self._thread.start()
 
     def stop(self) -> None:
@@ -42,32 +42,32 @@ class Policies:
 
     def wait_until_stopped(self) -> None:
         self._thread.join()
-        self.held.clear()
+        self.cached.clear()
 
     @property
     def age_s(self) -> float:
         return time.monotonic() - self._confirmed_at
 
     def get(self, name: str) -> Policy:
-        if name not in self.held:
+        if name not in self.cached:
             self.load([name])
-        return self.held[name]
+        return self.cached[name]
 
     def load(self, names: Iterable[str]) -> None:
         """While the server is failing, only the thread waits for it: callers fail at once."""
         if self._closed.is_set():
             raise AdpickError("the client is closed", "closed")
         with self._loading:
-            missing = [name for name in names if name not in self.held]
+            missing = [name for name in names if name not in self.cached]
             if missing and (failure := self._failure):
                 raise copy.copy(failure)  # Raising the same one would grow its traceback.
             if missing:
                 self._update(missing)
         for name in missing:
-            if name not in self.held:
+            if name not in self.cached:
                 raise NotFound(f"there is no experiment {name!r}", "unknown_experiment")
 
-    def _follow(self) -> None:
+    def _poll(self) -> None:
         while not self._closed.wait(self._refresh_s):
             was_failing = self._failure is not None
             try:
@@ -98,9 +98,9 @@ class Policies:
     def _apply(self, updates: PolicyUpdates) -> None:
         for update in updates.changed:
             name = update.document.experiment
-            self.held[name] = Policy(update.document)
+            self.cached[name] = Policy(update.document)
             self._etags[name] = update.etag
         for name in updates.unknown:
-            # One that is held stays: behind a balancer, this server may not have heard of it yet.
-            if name not in self.held:
+            # A cached one stays: behind a balancer, this server may not have heard of it yet.
+            if name not in self.cached:
                 self._etags.pop(name, None)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from selector.client.base import BaseClient, Candidates, Id, checked_request
+from selector.client.base import BaseClient, Candidates, Id, build_request
 from selector.policy.messages import Decision, SelectRequest
 
 
@@ -31,11 +31,11 @@ class Client(BaseClient):
         slots: int | None = None,
     ) -> Decision:
         """The same as POST /v1/select. Only an experiment's first use calls the server."""
-        policy = self._held.get(experiment)
+        policy = self._cached.get(experiment)
         plain = arms is None and unit is None and context is None and candidates is None
         if policy and plain and slots is None:
             return policy.select(SelectRequest(experiment))
-        request = checked_request(experiment, arms, unit, context, candidates, slots)
+        request = build_request(experiment, arms, unit, context, candidates, slots)
         return (policy or self._policies.get(str(experiment))).select(request)
 
     def flush(self) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from selector.bandit.arrays import Seeds
 from selector.bandit.contextual import features
 from selector.errors import Conflict
-from selector.policy.context_limits import check_context
 from selector.policy.ids import GENERATOR, new_decision_id
+from selector.policy.json_limits import check_context
 from selector.policy.messages import Ad, Decision, SelectRequest
 from selector.policy.propensities import Propensities
 from selector.policy.ranking import Ranked, rank
@@ -20,7 +20,7 @@ from selector.policy.units import arm_keys, held_out, sticky_position
 
 
 class Policy:
-    """Chooses by one document. It does no I/O, and threads may share it."""
+    """Selects by one policy document. It does no I/O, and threads may share it."""
 
     def __init__(
         self, document: PolicyDocument, random: Callable[[], float] = GENERATOR.random
@@ -29,23 +29,21 @@ class Policy:
         self._random = random
         self._name = document.experiment
         self._arms = document.arms
-        self._propensities = Propensities(document)
+        self._propensities = rules = Propensities(document)
         self._identity = object()  # In cache keys, where `self` would keep the document alive.
         self._unit_matters = document.sticky or document.holdout > 0
         self._context_matters = document.models is not None
-        self._ordinary = self._build_sampler(
-            self._propensities.all_rows, self._propensities.no_context
-        )
+        self._default_sampler = self._build_sampler(rules.all_rows, rules.no_context)
 
     def select(self, request: SelectRequest) -> Decision:
         """Raises Conflict if no arm may serve the request, or another AdpickError if it is bad."""
-        unit, context, sampler = request.unit, request.context, self._ordinary
+        unit, context, sampler = request.unit, request.context, self._default_sampler
         if context is not None or request.arms is not None or sampler is None:
             sampler = self._sampler(request)
         if self._unit_matters and unit is not None and unit != "":
             row, probability, restricted = self._for_unit(sampler, str(unit))
         else:
-            drawn = bisect(sampler.edges, self._random())
+            drawn = bisect(sampler.cdf, self._random())
             row, probability = sampler.rows[drawn], sampler.probabilities[drawn]
             restricted = sampler.restricted
         arm = self._arms[row]
@@ -81,55 +79,55 @@ class Policy:
         return sampler
 
     def _shared_sampler(self, rows: Sequence[int], context: bytes) -> Sampler:
-        """Numeric features make most contexts new, but the members vote alike in many of them."""
-        favourites = self._propensities.favourites(rows, context)
-        key = (self._identity, tuple(rows), None, favourites)
+        """Numeric features make most contexts new, but many give the same ensemble votes."""
+        votes = self._propensities.votes(rows, context)
+        key = (self._identity, tuple(rows), None, votes)
         sampler = CACHE.get(key)
         if sampler is None:
             sampler = self._new_sampler(rows, context)
-            CACHE.add(key, sampler, len(rows) + len(favourites) // 32)
+            CACHE.add(key, sampler, len(rows) + len(votes) // 32)  # A float in a list has 32 bytes.
         return sampler
 
     def _new_sampler(self, rows: Sequence[int], context: bytes) -> Sampler:
         sampler = self._build_sampler(rows, context)
-        if sampler is None:
-            raise self._refusal()
-        return sampler
+        if sampler is not None:
+            return sampler
+        if self.document.archived:
+            raise Conflict(f"experiment {self._name!r} is archived", "archived")
+        raise Conflict(f"no eligible arm of experiment {self._name!r} is live", "no_live_arm")
 
     def _build_sampler(self, rows: Sequence[int], context: bytes) -> Sampler | None:
         document = self.document
         if document.archived or not rows:
             return None
-        chances = self._propensities.among(rows, context)
-        sampler = Sampler(rows, chances, restricted=len(rows) < len(self._arms))
+        propensities = self._propensities.among(rows, context)
+        sampler = Sampler(rows, propensities, restricted=len(rows) < len(self._arms))
         if document.holdout:
-            chance_of = {self._arms[row].name: p for row, p in zip(rows, chances, strict=True)}
-            if document.pinned not in chance_of:
-                sampler.control_chance = chance_of.get(document.control or "")
+            by_name = {self._arms[row].name: p for row, p in zip(rows, propensities, strict=True)}
+            if document.pinned not in by_name:
+                sampler.control_probability = by_name.get(document.control or "")
         return sampler
 
     def _for_unit(self, sampler: Sampler, unit: str) -> tuple[int, float, bool]:
-        """The row, its chance over units, and whether the choice was restricted."""
-        if sampler.control_chance is None:
+        """The row, its propensity averaged over units, and whether the choice was restricted."""
+        if sampler.control_probability is None:
             drawn = self._draw(sampler, unit)
             return sampler.rows[drawn], sampler.probabilities[drawn], sampler.restricted
-        share, control = (
-            self.document.holdout,
-            self._propensities.row_of[self.document.control or ""],
-        )
-        chance_of_control = 1 - (1 - share) * (1 - sampler.control_chance)
+        share = self.document.holdout
+        control = self._propensities.row_of[self.document.control or ""]
+        p_control = 1 - (1 - share) * (1 - sampler.control_probability)
         if held_out(self._name, unit, share):
-            return control, chance_of_control, True
+            return control, p_control, True
         drawn = self._draw(sampler, unit)
-        row, chance = sampler.rows[drawn], (1 - share) * sampler.probabilities[drawn]
-        return row, chance_of_control if row == control else chance, sampler.restricted
+        row, p = sampler.rows[drawn], (1 - share) * sampler.probabilities[drawn]
+        return row, p_control if row == control else p, sampler.restricted
 
     def _draw(self, sampler: Sampler, unit: str) -> int:
         if not self.document.sticky:
-            return bisect(sampler.edges, self._random())
-        if sampler.race is None:
-            sampler.race = self._arm_keys[sampler.rows], np.array(sampler.probabilities)
-        return sticky_position(self._name, unit, *sampler.race)
+            return bisect(sampler.cdf, self._random())
+        if sampler.rendezvous is None:
+            sampler.rendezvous = self._arm_keys[sampler.rows], np.array(sampler.probabilities)
+        return sticky_position(self._name, unit, *sampler.rendezvous)
 
     @cached_property
     def _arm_keys(self) -> Seeds:
@@ -144,11 +142,6 @@ class Policy:
             if name.removeprefix("-").isdecimal() and str(int(name)) == name:
                 rows[int(name)] = row
         return rows.get
-
-    def _refusal(self) -> Conflict:
-        if self.document.archived:
-            return Conflict(f"experiment {self._name!r} is archived", "archived")
-        return Conflict(f"no eligible arm of experiment {self._name!r} is live", "no_live_arm")
 
 
 def _known(rows: frozenset[int | None]) -> list[int]:

@@ -10,9 +10,7 @@ from selector.experiments.experiment import Arm, Experiment
 from selector.policy.propensities import Propensities
 from selector.policy.schema import Matrix, PolicyArm, PolicyDocument
 
-__all__ = ["PolicyDocument", "build_document", "traffic_shares"]
-
-_RAMP_STEPS = 1000
+_RAMP_STEPS = 1000  # This and the shortest step are specified in docs/policy.md.
 _SHORTEST_STEP_S = 0.1
 _FIRST_STEP = 1e-6  # Above zero, so that arms which all start ramping at once can be compared.
 
@@ -21,7 +19,7 @@ def build_document(experiment: Experiment, belief: Belief | None, now: float) ->
     options = experiment.options
     rows = [row for row, arm in enumerate(experiment.arms) if arm.live]
     arms = [experiment.arms[row] for row in rows]
-    belief = _covering(belief, len(experiment.arms))
+    belief = _padded(belief, len(experiment.arms))
     rates, measuring = belief.rates[rows], belief.measuring[rows]
     ramps = [_ramp(arm, now) for arm in arms]
     paused = experiment.paused_shares
@@ -55,23 +53,17 @@ def build_document(experiment: Experiment, belief: Belief | None, now: float) ->
 
 
 def traffic_shares(experiment: Experiment, belief: Belief | None, now: float) -> dict[str, float]:
-    """Every arm's chance on a request that has no eligible list, unit or context."""
+    """Every arm's propensity on a request that has no eligible list, unit or context."""
     shares = dict.fromkeys((arm.name for arm in experiment.arms), 0.0)
     document = build_document(experiment, belief, now)
     if document.arms and not document.archived:
-        propensities = Propensities(document)
-        shares.update(
-            zip(
-                propensities.names,
-                propensities.among(propensities.all_rows, propensities.no_context),
-                strict=True,
-            )
-        )
+        rules = Propensities(document)
+        shares.update(zip(rules.names, rules.among(rules.all_rows, rules.no_context), strict=True))
     return shares
 
 
-def _covering(belief: Belief | None, arms: int) -> Belief:
-    """The belief, in which arms that it has not heard of yet are measuring."""
+def _padded(belief: Belief | None, arms: int) -> Belief:
+    """Pads the belief for arms that were added since, which start in forced measurement."""
     if belief is None:
         return Belief(np.zeros((arms, 1)), np.ones(arms, np.bool_))
     new = (0, arms - len(belief.rates))

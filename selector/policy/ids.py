@@ -16,7 +16,7 @@ def new_decision_id() -> str:
 
 def _reseed() -> None:
     global _prefix
-    _prefix = secrets.token_hex(12)
+    _prefix = secrets.token_hex(12)  # 96 bits: a billion processes collide with a chance of 1e-11.
     GENERATOR.seed()
 
 

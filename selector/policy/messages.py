@@ -22,7 +22,7 @@ class SelectRequest(Struct, gc=False):
     slots: Annotated[int, Meta(ge=1, le=MAX_SLOTS)] | None = None
 
 
-def checked(fields: dict[str, Any]) -> SelectRequest:
+def to_request(fields: dict[str, Any]) -> SelectRequest:
     """A request from Python values, held to the same rules as one in JSON."""
     try:
         return convert(fields, SelectRequest)

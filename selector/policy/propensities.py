@@ -1,4 +1,4 @@
-"""Each eligible arm's exact chance of getting a request."""
+"""Propensities: each eligible arm's exact probability of being selected."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from selector.policy.schema import PolicyDocument
 
 
 class Propensities:
-    """A document's rules, over rows: positions in its list of arms."""
+    """Applies the rules under Shares in docs/policy.md. A row is an index into `document.arms`."""
 
     def __init__(self, document: PolicyDocument) -> None:
         arms = document.arms
@@ -21,8 +21,8 @@ class Propensities:
         self.row_of = dict(zip(self.names, self.all_rows, strict=True))
         self.no_context = features.encode(document.features, None)
         self._document = document
-        firsts = (self.row_of.get(name or "") for name in (document.pinned, *document.preferred))
-        self._firsts = [row for row in firsts if row is not None]
+        overrides = (self.row_of.get(name or "") for name in (document.pinned, *document.preferred))
+        self._overrides = [row for row in overrides if row is not None]
         self._paused = any(arm.paused_share is not None for arm in arms)
         self._measuring = np.array([arm.measuring for arm in arms], np.bool_)
         self._any_measuring = bool(self._measuring.any())
@@ -31,18 +31,18 @@ class Propensities:
         self._ensemble = Ensemble(document.models.array()) if document.models else None
 
     def among(self, rows: Sequence[int], context: bytes) -> list[float]:
-        """The chances of `rows`, which ascend and are not empty. `context` is encoded."""
-        if self._firsts:
-            first = next(filter(set(rows).__contains__, self._firsts), None)
+        """The propensities of `rows`, which ascend and are not empty. `context` is encoded."""
+        if self._overrides:
+            first = next(filter(set(rows).__contains__, self._overrides), None)
             if first is not None:
                 return [float(row == first) for row in rows]
         if self._paused:
             return _normalised([self._document.arms[row].paused_share or 0.0 for row in rows])
-        chances: list[float] = self._matched(rows, context).tolist()
-        return chances
+        matched: list[float] = self._matched(rows, context).tolist()
+        return matched
 
-    def favourites(self, rows: Sequence[int], context: bytes) -> bytes:
-        """All that the chances of `rows` take from the context: which arms each member prefers."""
+    def votes(self, rows: Sequence[int], context: bytes) -> bytes:
+        """Each ensemble member's best among `rows`. The context matters only through these."""
         contenders = None
         if self._any_measuring or len(rows) < len(self.names):
             contenders = [row for row in rows if not self._document.arms[row].measuring]

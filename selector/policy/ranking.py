@@ -44,7 +44,7 @@ def rank(
 
 
 def _predict(candidate: Candidate, arm: str, coefficients: Mapping[str, float] | None) -> float:
-    """The logistic model's CTR. A feature or a coefficient that has no partner adds nothing."""
+    """The logistic model's CTR. A missing feature or coefficient counts as 0."""
     if coefficients is None or candidate.features is None:
         lack = "the arm has no `coefficients`" if coefficients is None else "no `features`"
         raise _unscorable(candidate, f"has no entry in `scores` for arm {arm!r}, and {lack}")
@@ -52,7 +52,7 @@ def _predict(candidate: Candidate, arm: str, coefficients: Mapping[str, float] |
     logit = weight_of(INTERCEPT, 0.0)
     for name, value in candidate.features.items():
         logit += weight_of(name, 0.0) * value
-    if logit > -700.0:  # Below that, exp() overflows.
+    if logit > -700.0:  # exp() overflows a double just past 709.
         return 1.0 / (1.0 + exp(-logit))
     if isnan(logit):
         raise _unscorable(candidate, "has `features` that are too large or not numbers")

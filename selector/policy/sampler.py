@@ -1,4 +1,4 @@
-"""Chances in the form that one random number turns into an arm, and a bounded cache of them."""
+"""Inverse-CDF sampling of an arm with one random number, and a bounded cache of samplers."""
 
 from collections.abc import Hashable, Sequence
 from itertools import accumulate, compress
@@ -6,25 +6,25 @@ from itertools import accumulate, compress
 from selector.bandit.arrays import Floats, Seeds
 from selector.limits import MAX_CACHED_PROPENSITIES
 
-_OVERHEAD = 12  # What an empty cache entry weighs, counted in probabilities.
+_OVERHEAD = 12  # The memory of an empty cache entry, in units of one arm's.
 
 
 class Sampler:
-    """Arms with no chance are left out, so rounding can never choose one."""
+    """Arms with probability 0 are left out, so rounding can never choose one."""
 
-    __slots__ = ("control_chance", "edges", "probabilities", "race", "restricted", "rows")
+    __slots__ = ("cdf", "control_probability", "probabilities", "rendezvous", "restricted", "rows")
 
-    def __init__(self, rows: Sequence[int], chances: list[float], restricted: bool) -> None:
-        self.rows = list(compress(rows, chances))
-        self.probabilities = list(filter(None, chances))
-        self.edges = list(accumulate(self.probabilities[:-1]))
+    def __init__(self, rows: Sequence[int], propensities: list[float], restricted: bool) -> None:
+        self.rows = list(compress(rows, propensities))
+        self.probabilities = list(filter(None, propensities))
+        self.cdf = list(accumulate(self.probabilities[:-1]))
         self.restricted = restricted
-        self.control_chance: float | None = None  # Set where the holdout applies.
-        self.race: tuple[Seeds, Floats] | None = None  # Set by the first sticky request.
+        self.control_probability: float | None = None  # Set where the holdout applies.
+        self.rendezvous: tuple[Seeds, Floats] | None = None  # Set by the first sticky request.
 
 
 class SamplerCache(dict[Hashable, Sampler]):
-    """Starts afresh when full, which also drops what replaced policies left behind."""
+    """Cleared when full, which also drops the entries of policies that have been replaced."""
 
     weight = 0
 

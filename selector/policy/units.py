@@ -18,17 +18,18 @@ def held_out(experiment: str, unit: str, share: float) -> bool:
 
 
 def arm_keys(experiment: str, arms: Iterable[str]) -> Seeds:
+    """Odd, as a unit's key is, so that their product modulo 2^64 is never 0."""
     return np.array([_hash("arm", experiment, arm) | 1 for arm in arms], np.uint64)
 
 
 def sticky_position(experiment: str, unit: str, keys: Seeds, probabilities: Floats) -> int:
-    """The winner of a race in which each arm's time is exponential, at its probability's rate.
+    """Weighted rendezvous hashing: the arm with the highest ln(u) / p, for u uniform in (0, 1).
 
-    A unit's luck with an arm never changes, so it moves only to an arm whose probability has grown
+    A unit's u for an arm never changes, so it moves only to an arm whose probability has grown
     relative to that of its own.
     """
-    luck = (keys * (_hash("unit", experiment, unit) | 1)) * 2.0**-64
-    return int((np.log(luck) / probabilities).argmax())
+    uniforms = (keys * (_hash("unit", experiment, unit) | 1)) * 2.0**-64
+    return int((np.log(uniforms) / probabilities).argmax())
 
 
 def _hash(purpose: str, experiment: str, text: str) -> int:

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-import numpy as np
-from msgspec import Struct
 
 from selector.bandit.belief import Belief
 from selector.experiments.experiment import Experiment
+from selector.store.beliefs import from_msgpack, to_msgpack
 from selector.store.connection import NEXT_STAMP
 
-_PAGE = 200
-_EXPERIMENT, _BELIEF = b"e", b"b"
+_PAGE = 200  # Entries in a command. Redis runs one at a time, so a long one delays every client.
+_EXPERIMENT, _BELIEF = b"e", b"b"  # An entry is one of these, then the experiment's name.
 
 # Arguments come in threes: entry, revision, value. An older revision never replaces a newer one.
 _PUBLISH = f"""#!lua
@@ -31,15 +30,9 @@ end
 
 @dataclass(frozen=True)
 class Feed:
-    cursor: int
+    cursor: int  # The stamp of the last change. The next read starts after it.
     experiments: list[Experiment]
     beliefs: dict[str, Belief]
-
-
-class _Array(Struct, array_like=True):
-    dtype: str
-    shape: list[int]
-    data: bytes
 
 
 class FeedStore:
@@ -54,7 +47,7 @@ class FeedStore:
         entries = [
             (_EXPERIMENT + each.name.encode(), each.revision, msgspec.json.encode(each))
             for each in experiments
-        ] + [(_BELIEF + name.encode(), 0, encode_belief(each)) for name, each in beliefs.items()]
+        ] + [(_BELIEF + name.encode(), 0, to_msgpack(each)) for name, each in beliefs.items()]
         for start in range(0, len(entries), _PAGE):
             page = entries[start : start + _PAGE]
             await self._script(self._keys, [part for entry in page for part in entry])
@@ -69,28 +62,7 @@ class FeedStore:
             values = await self._redis.hmget(self._keys[1], entries)
             for entry, value in zip(entries, values, strict=True):
                 if value and entry.startswith(_BELIEF):
-                    feed.beliefs[entry[1:].decode()] = decode_belief(value)
+                    feed.beliefs[entry[1:].decode()] = from_msgpack(value)
                 elif value:
                     feed.experiments.append(msgspec.json.decode(value, type=Experiment))
         return feed
-
-
-def encode_belief(belief: Belief) -> bytes:
-    return msgspec.msgpack.encode(vars(belief), enc_hook=_pack)
-
-
-def decode_belief(stored: bytes) -> Belief:
-    fields = msgspec.msgpack.decode(stored, type=dict[str, _Array | float | None])
-    return Belief(**{name: _unpack(value) for name, value in fields.items()})
-
-
-def _pack(value: Any) -> _Array | float:
-    if isinstance(value, np.ndarray):
-        return _Array(value.dtype.str, list(value.shape), value.tobytes())
-    return float(value)
-
-
-def _unpack(value: _Array | float | None) -> Any:
-    if isinstance(value, _Array):
-        return np.frombuffer(value.data, value.dtype).reshape(value.shape)
-    return value

@@ -9,7 +9,7 @@ from selector.bandit.belief import Belief
 from selector.experiments.experiment import Arm, Experiment, Options
 from selector.policy.choice import Policy
 from selector.policy.document import build_document
-from selector.policy.messages import checked
+from selector.policy.messages import to_request
 
 # Of the 8 ways to draw one rate for each arm, a wins 4, b 3 and c 1.
 RATES = [[0.1, 0.6], [0.3, 0.5], [0.2, 0.4]]
@@ -38,7 +38,7 @@ def document(of=None, believed=None, now=0.0):
 
 
 def request(**fields):
-    return checked({"experiment": "home", **fields})
+    return to_request({"experiment": "home", **fields})
 
 
 def chances(of_document, **fields):

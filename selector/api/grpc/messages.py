@@ -1,4 +1,4 @@
-"""Between the protobuf messages and the ones that select reads and writes."""
+"""Converts between the protobuf messages and select's own."""
 
 import math
 from collections.abc import Mapping
@@ -11,11 +11,11 @@ from google.protobuf.message import DecodeError, Message
 from selector.api.proto import adpick_v1_pb2 as pb
 from selector.errors import AdpickError, TooLarge
 from selector.limits import MAX_ARMS, MAX_CANDIDATES, MAX_CONTEXT_BYTES
-from selector.policy.messages import Ad, Decision, SelectRequest, checked
+from selector.policy.messages import Ad, Decision, SelectRequest, to_request
 
 M = TypeVar("M", bound=Message)
 
-_WIRE_GROWTH = 8  # A Struct is never this many times as long as its JSON.
+_WIRE_GROWTH = 8  # Bounds a Struct's size over its JSON's. At worst, `0,` takes 11 bytes for 2.
 
 
 def parse(kind: type[M], body: bytes) -> M:
@@ -26,7 +26,7 @@ def parse(kind: type[M], body: bytes) -> M:
 
 
 def read_request(message: pb.SelectRequest) -> SelectRequest:
-    """Of a list, only one entry past its limit is read, which is enough to have it refused."""
+    """A list is cut one entry past its limit, which is enough for validation to refuse it."""
     fields = {field.name: value for field, value in message.ListFields()}
     if "arms" in fields:
         fields["arms"] = [_text_or_number(name) for name in message.arms.values[: MAX_ARMS + 1]]
@@ -34,7 +34,7 @@ def read_request(message: pb.SelectRequest) -> SelectRequest:
         fields["context"] = _context(message.context)
     if "candidates" in fields:
         fields["candidates"] = [_candidate(c) for c in message.candidates[: MAX_CANDIDATES + 1]]
-    return checked(fields)
+    return to_request(fields)
 
 
 def write_decision(decision: Decision, request: pb.SelectRequest, reply: pb.Decision) -> None:

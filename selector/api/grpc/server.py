@@ -7,19 +7,20 @@ so a few callers that send nothing would starve the rest.
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from selector.api.access import Tokens
+from selector.api.errors import public_error
 from selector.api.grpc.messages import parse, read_request, write_decision
-from selector.api.http.select_app import failure
+from selector.api.metrics import ServerMetrics
 from selector.api.proto import adpick_v1_pb2 as pb
-from selector.api.selection import check_batch
-from selector.api.service import Service
-from selector.errors import AdpickError, TooLarge
-from selector.limits import MAX_BATCH_REPLY_BYTES, MAX_BODY_BYTES
+from selector.api.select_service import SelectService, answer_batch
+from selector.errors import AdpickError
+from selector.limits import MAX_BODY_BYTES
 
 SERVICE_NAME = pb.DESCRIPTOR.services_by_name["Selector"].full_name
 
@@ -33,16 +34,17 @@ _STATUSES = {
     413: grpc.StatusCode.RESOURCE_EXHAUSTED,
     503: grpc.StatusCode.UNAVAILABLE,
 }
-_LONGEST_DETAILS = 500  # Percent-encoded, they must fit in a client's 8 KiB of trailers.
-_SLICE = 64  # Decisions of a batch that are made before other calls get their turn.
-_DRAIN_S = 5
-_READY_POLL_S = 0.05
+_MAX_DETAILS_LENGTH = 500  # Percent-encoded, they must fit in a client's 8 KiB of trailers.
+_CHUNK_SIZE = 64  # Half of HTTP's, because protobuf makes each decision slower.
+_DRAIN_S = 5  # For calls in flight at shutdown, after HTTP's own drain.
+_READY_POLL_S = 0.05  # Only until the first snapshot.
 
 
-class _Selector:
-    def __init__(self, service: Service) -> None:
+class Servicer:
+    def __init__(self, service: SelectService, tokens: Tokens, metrics: ServerMetrics) -> None:
         self._service = service
-        self._timer = service.meter.timers["grpc"]
+        self._tokens = tokens
+        self._metrics = metrics
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods = {
@@ -55,7 +57,7 @@ class _Selector:
         self, answer: Callable[[bytes], Awaitable[bytes]]
     ) -> "grpc.RpcMethodHandler[bytes, bytes]":
         """Requests arrive unparsed: the token is checked first, and bad bytes get our error."""
-        tokens = self._service.tokens
+        tokens, latency = self._tokens, self._metrics.latencies["grpc"]
 
         async def call(body: bytes, context: Context) -> bytes:
             started = time.perf_counter()
@@ -64,8 +66,8 @@ class _Selector:
                     tokens.check("client", _authorization(context))
                 reply = await answer(body)
             except Exception as error:
-                await self._refuse(failure(error), context)
-            self._timer.observe(time.perf_counter() - started)
+                await self._refuse(public_error(error), context)
+            latency.observe(time.perf_counter() - started)
             return reply
 
         return grpc.unary_unary_rpc_method_handler(call)
@@ -78,51 +80,49 @@ class _Selector:
     async def _select_batch(self, body: bytes) -> bytes:
         """When the deadline passes or the caller leaves, gRPC cancels it at its next pause."""
         requests = parse(pb.SelectBatchRequest, body).requests
-        check_batch(requests)
-        reply = bytearray()
-        for first in range(0, len(requests), _SLICE):
-            if first:
-                await asyncio.sleep(0)
-            # Protobuf reads messages that follow each other as one, with their lists joined.
-            reply += self._select_each(requests[first : first + _SLICE]).SerializeToString()
-            if len(reply) > MAX_BATCH_REPLY_BYTES:
-                raise TooLarge(f"the reply would pass {MAX_BATCH_REPLY_BYTES:,} bytes: send fewer")
-        return bytes(reply)
+        # Protobuf parses concatenated messages as one, with their lists joined.
+        return b"".join(await answer_batch(requests, self._chunk, _CHUNK_SIZE))
 
-    def _select_each(self, requests: list[pb.SelectRequest]) -> pb.SelectBatchResponse:
+    def _chunk(self, requests: Sequence[pb.SelectRequest]) -> bytes:
         reply = pb.SelectBatchResponse()
         for request in requests:
-            outcome = reply.decisions.add()
+            entry = reply.decisions.add()
             try:
-                self._decide(request, outcome.decision)
+                self._decide(request, entry.decision)
             except AdpickError as error:
-                problem = self._service.meter.refusal(error).error
-                outcome.error.code, outcome.error.message = problem.code, problem.message
-        return reply
+                problem = self._metrics.count_error(error).error
+                entry.error.code, entry.error.message = problem.code, problem.message
+        return reply.SerializeToString()
 
     def _decide(self, request: pb.SelectRequest, reply: pb.Decision) -> None:
-        write_decision(self._service.selection.select(read_request(request)), request, reply)
+        write_decision(self._service.select(read_request(request)), request, reply)
 
     async def _refuse(self, error: AdpickError, context: Context) -> None:
-        problem = self._service.meter.refusal(error).error
+        problem = self._metrics.count_error(error).error
         await context.abort(
             _STATUSES.get(error.status, grpc.StatusCode.INVALID_ARGUMENT),
-            problem.message[:_LONGEST_DETAILS],
+            problem.message[:_MAX_DETAILS_LENGTH],
             (("adpick-error-code", problem.code),),
         )
 
 
 @contextlib.asynccontextmanager
-async def serve_grpc(service: Service, host: str, port: int, shared: bool) -> AsyncIterator[None]:
-    """`shared` lets several processes listen on the port; the kernel deals connections to them."""
+async def serve_grpc(
+    servicer: Servicer, is_ready: Callable[[], bool], host: str, port: int, shared: bool
+) -> AsyncIterator[None]:
+    """`shared` lets several processes listen on the port; the kernel balances the connections."""
     options = [("grpc.so_reuseport", shared), ("grpc.max_receive_message_length", MAX_BODY_BYTES)]
-    server = grpc.aio.server(handlers=[_Selector(service).handler()], options=options)
+    server = grpc.aio.server(handlers=[servicer.handler()], options=options)
     probe = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(probe, server)
     names = [SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME]
     reflection.enable_server_reflection(names, server)
-    _listen(server, f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
-    readiness = asyncio.create_task(_report_readiness(service, probe))
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    try:
+        server.add_insecure_port(address)
+    except RuntimeError:
+        raise AdpickError(f"cannot listen for gRPC on {address}: is the port taken?") from None
+    readiness = asyncio.create_task(_report_readiness(is_ready, probe))
     await server.start()
     try:
         yield
@@ -132,18 +132,13 @@ async def serve_grpc(service: Service, host: str, port: int, shared: bool) -> As
         await server.stop(_DRAIN_S)
 
 
-def _listen(server: grpc.aio.Server, address: str) -> None:
-    try:
-        server.add_insecure_port(address)
-    except RuntimeError:
-        raise AdpickError(f"cannot listen for gRPC on {address}: is the port taken?") from None
-
-
-async def _report_readiness(service: Service, probe: "health.aio.HealthServicer") -> None:
+async def _report_readiness(
+    is_ready: Callable[[], bool], probe: "health.aio.HealthServicer"
+) -> None:
     """As /readyz: serving from the first snapshot on."""
     for name in ("", SERVICE_NAME):
         await probe.set(name, health_pb2.HealthCheckResponse.NOT_SERVING)
-    while not service.snapshot.ready:  # noqa: ASYNC110
+    while not is_ready():  # noqa: ASYNC110
         await asyncio.sleep(_READY_POLL_S)
     for name in ("", SERVICE_NAME):
         await probe.set(name, health_pb2.HealthCheckResponse.SERVING)

@@ -8,14 +8,13 @@ import msgspec
 
 from selector.errors import AdpickError, TooLarge
 from selector.limits import MAX_BODY_BYTES, MAX_NESTING
+from selector.policy.json_limits import deeper_than
 
 T = TypeVar("T")
 Receive = Callable[[], Awaitable[Any]]
 
 _FIELDS = msgspec.json.Decoder(dict[str, Any])
-_FIELDS_CHECKED = 50
-_SQUARE = bytes.maketrans(b"{}", b"[]")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_FIELDS_CHECKED = 50  # More than any body has. It bounds the work on one full of unknown fields.
 
 
 async def read_body(headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
@@ -27,8 +26,6 @@ async def read_body(headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
         message = await receive()
         if "body" not in message:
             raise AdpickError("the connection closed before the body was complete")
-        if not (parts or message["more_body"]) and len(body := message["body"]) <= MAX_BODY_BYTES:
-            return bytes(body)
         parts.append(message["body"])
         size += len(parts[-1])
         if not message["more_body"] and size <= MAX_BODY_BYTES:
@@ -37,8 +34,7 @@ async def read_body(headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
 
 
 def decode(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
-    long = len(body) > 2 * MAX_NESTING
-    if long and body.count(b"[") + body.count(b"{") > MAX_NESTING and _too_deep(body):
+    if len(body) > 2 * MAX_NESTING and deeper_than(body, MAX_NESTING):
         raise AdpickError(f"JSON may be nested at most {MAX_NESTING} deep", "too_deep")
     try:
         return decoder.decode(body)
@@ -46,7 +42,7 @@ def decode(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
         raise AdpickError(str(error)) from None
 
 
-def decode_thoroughly(kind: type[T], body: bytes) -> T:
+def decode_listing_errors(kind: type[T], body: bytes) -> T:
     """Like `decode`, but names every field that is wrong, not only the first."""
     fields = decode(_FIELDS, body)
     try:
@@ -60,14 +56,3 @@ def decode_thoroughly(kind: type[T], body: bytes) -> T:
             if not str(error).startswith("Object missing required field"):
                 faults.append(str(error))
     raise AdpickError("; ".join(dict.fromkeys(faults)))
-
-
-def _too_deep(body: bytes) -> bool:
-    """Reduces the text to the brackets outside its strings, then peels them a level at a time."""
-    marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_SQUARE, _NOT_STRUCTURE)
-    brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
-    # Closing what was left open gives a truncated text its real depth.
-    brackets += b"]" * (brackets.count(b"[") - brackets.count(b"]"))
-    for _ in range(MAX_NESTING):
-        brackets = brackets.replace(b"[]", b"")
-    return b"[]" in brackets or b"[" * MAX_NESTING in brackets

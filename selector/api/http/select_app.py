@@ -1,19 +1,17 @@
-"""The outermost ASGI app. It answers the two select routes itself and passes on the rest."""
+"""The outermost ASGI app. For speed it answers the two select routes itself, without Litestar."""
 
-import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import msgspec
-import structlog
 
-from selector.api.access import refuse_other_sites
+from selector.api.access import Tokens, refuse_other_sites
+from selector.api.errors import public_error
 from selector.api.http.bodies import Receive, decode, read_body
-from selector.api.selection import check_batch
-from selector.api.service import Service
-from selector.errors import AdpickError, ErrorReply, TooLarge, Unavailable
-from selector.limits import MAX_BATCH_REPLY_BYTES
+from selector.api.metrics import ServerMetrics
+from selector.api.select_service import SelectService, answer_batch
+from selector.errors import AdpickError, ErrorReply
 from selector.policy.messages import Decision, SelectRequest
 
 Send = Callable[[Any], Awaitable[None]]
@@ -23,9 +21,7 @@ SELECT, SELECT_BATCH = "/v1/select", "/v1/select/batch"
 
 _JSON = (b"content-type", b"application/json")
 _ERROR_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 405: [(b"allow", b"POST")]}
-_SLICE = 128  # Decisions of a batch that are made before other requests get their turn.
-
-log = structlog.get_logger()
+_CHUNK_SIZE = 128  # At about 1.3 µs a decision, other requests wait under 0.2 ms.
 
 
 class _RawBatch(msgspec.Struct):
@@ -42,32 +38,26 @@ _BATCH = msgspec.json.Decoder(_RawBatch)
 _encode = msgspec.json.Encoder().encode
 
 
-def failure(error: Exception) -> AdpickError:
-    """What the caller is told of an exception. One that we did not expect is logged instead."""
-    if isinstance(error, AdpickError):
-        return error
-    log.error("a request failed", exc_info=error)
-    return Unavailable("the server failed on this request; its log has the cause", "internal")
-
-
-class Front:
-    def __init__(self, service: Service, rest: App) -> None:
-        self._refusal = service.meter.refusal
+class SelectApp:
+    def __init__(
+        self, service: SelectService, tokens: Tokens, metrics: ServerMetrics, rest: App
+    ) -> None:
+        self._select = service.select
+        self._tokens = tokens
+        self._guarded = tokens.guards("client")
+        self._count_error = metrics.count_error
+        latencies = metrics.latencies
+        self._latencies = {SELECT: latencies["select"], SELECT_BATCH: latencies["batch"]}
         self._rest = rest
-        self._tokens = service.tokens
-        self._guarded = service.tokens.guards("client")
-        self._select = service.selection.select
-        timers = service.meter.timers
-        self._timers = {SELECT: timers["select"], SELECT_BATCH: timers["batch"]}
 
     async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:
         path = scope.get("path")
-        if path not in self._timers:
+        if path not in self._latencies:
             return await self._pass_on(scope, receive, send)
         started = time.perf_counter()
         try:
             headers = dict(scope["headers"])
-            if not self._tokens.complete:
+            if not self._tokens.both_set:
                 refuse_other_sites(headers)
             if scope["method"] != "POST":
                 raise _WrongMethod(f"{path} takes POST")
@@ -77,48 +67,38 @@ class Front:
             if path == SELECT:
                 reply = _encode(self._select(decode(_REQUEST, body)))
             else:
-                reply = await self._select_batch(body)
+                chunks = await answer_batch(decode(_BATCH, body).requests, self._chunk, _CHUNK_SIZE)
+                reply = b'{"decisions":[%b]}' % b",".join(chunks)
         except Exception as error:
-            return await self._refuse(failure(error), send)
+            return await self._refuse(public_error(error), send)
         fields = [_JSON, (b"content-length", b"%d" % len(reply))]
         await send({"type": "http.response.start", "status": 200, "headers": fields})
         await send({"type": "http.response.body", "body": reply})
-        self._timers[path].observe(time.perf_counter() - started)
+        self._latencies[path].observe(time.perf_counter() - started)
 
-    async def _select_batch(self, body: bytes) -> bytes:
-        requests = decode(_BATCH, body).requests
-        check_batch(requests)
-        parts = []
-        size = 0
-        for first in range(0, len(requests), _SLICE):
-            if first:
-                await asyncio.sleep(0)
-            parts.append(_encode(list(map(self._entry, requests[first : first + _SLICE])))[1:-1])
-            size += len(parts[-1])
-            if size > MAX_BATCH_REPLY_BYTES:
-                raise TooLarge(f"the reply would pass {MAX_BATCH_REPLY_BYTES:,} bytes: send fewer")
-        return b'{"decisions":[%b]}' % b",".join(parts)
+    def _chunk(self, requests: Sequence[msgspec.Raw]) -> bytes:
+        return _encode(list(map(self._entry, requests)))[1:-1]  # Without the list's brackets.
 
     def _entry(self, request: msgspec.Raw) -> Decision | ErrorReply:
         try:
             return self._select(_REQUEST.decode(request))
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            return self._refusal(AdpickError(str(error)))
+            return self._count_error(AdpickError(str(error)))
         except AdpickError as error:
-            return self._refusal(error)
+            return self._count_error(error)
 
     async def _pass_on(self, scope: Any, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and not self._tokens.complete:
+        if scope["type"] == "http" and not self._tokens.both_set:
             try:
                 refuse_other_sites(dict(scope["headers"]))
             except AdpickError as error:
                 return await self._refuse(error, send)
-        if scope.get("method") == "HEAD":  # As uptime checks send. uvicorn leaves out the body.
+        if scope.get("method") == "HEAD":  # Uptime checks send it. uvicorn leaves out the body.
             scope = scope | {"method": "GET"}
         await self._rest(scope, receive, send)
 
     async def _refuse(self, error: AdpickError, send: Send) -> None:
-        reply = _encode(self._refusal(error))
+        reply = _encode(self._count_error(error))
         length = (b"content-length", b"%d" % len(reply))
         fields = [_JSON, length, *_ERROR_HEADERS.get(error.status, [])]
         await send({"type": "http.response.start", "status": error.status, "headers": fields})

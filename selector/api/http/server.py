@@ -18,8 +18,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
 from selector.api.access import Tokens
+from selector.api.components import ServeOptions
 from selector.api.http.app import create_app
-from selector.api.options import ServeOptions
 from selector.errors import AdpickError, ErrorReply
 from selector.kafka.clients import client_options
 from selector.limits import MAX_HEADER_BYTES
@@ -27,10 +27,10 @@ from selector.logs import configure_logs
 from selector.settings import Settings
 from selector.store.connection import connect
 
-_BACKLOG = 2048
+_BACKLOG = 2048  # uvicorn's default.
 _KEEP_ALIVE_S = 120  # Longer than clients' pools keep idle connections, so that they close first.
 _LAME_DUCK_S = 1  # Replies say "Connection: close" for this long before connections are dropped.
-_DRAIN_S = 15
+_DRAIN_S = 15  # With the above and gRPC's drain, under Kubernetes' default grace period of 30 s.
 
 
 class Protocol(HttpToolsProtocol):
@@ -114,13 +114,13 @@ def _config(settings: Settings, options: ServeOptions) -> uvicorn.Config:
         timeout_keep_alive=_KEEP_ALIVE_S,
         timeout_lame_duck=_LAME_DUCK_S,
         timeout_graceful_shutdown=_DRAIN_S,
-        timeout_worker_healthcheck=60,
+        timeout_worker_healthcheck=60,  # A busy machine can take more than uvicorn's 5 s.
     )
 
 
 def _app(settings: Settings, options: ServeOptions) -> Any:
     configure_logs()
-    # A thread that computes a report gives way to a request within this time, not 5 ms.
+    # A thread that computes a report gives up the GIL within this time, not Python's 5 ms.
     sys.setswitchinterval(0.0001)
     return create_app(settings, options)
 
@@ -129,7 +129,7 @@ def _listen(settings: Settings, host: str, port: int) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4, if there are both.
-        if not ipaddress.ip_address(address[0]).is_loopback and not Tokens(settings).complete:
+        if not ipaddress.ip_address(address[0]).is_loopback and not Tokens(settings).both_set:
             raise AdpickError(
                 f"{host} can be reached from other machines: set ADPICK_CLIENT_TOKEN "
                 "(for select and events) and ADPICK_ADMIN_TOKEN (for changes)"

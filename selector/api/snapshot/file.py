@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
-import numpy as np
 import structlog
 
 from selector.api.snapshot.memory import Snapshot
@@ -14,30 +13,12 @@ from selector.bandit.belief import Belief
 from selector.errors import AdpickError
 from selector.experiments.experiment import Experiment
 from selector.files import write_atomically
-from selector.policy.schema import Matrix
+from selector.store.beliefs import decode_array, to_json
 
 log = structlog.get_logger()
 
-_SAVE_S = 1
+_SAVE_S = 1  # Each save writes the whole file, so changes are gathered for this long.
 _RESTAMP_S = 60  # With no change, the file is still rewritten this often, to keep its age true.
-
-
-class _SavedBelief(msgspec.Struct):
-    rates: Matrix
-    measuring: list[bool]
-    epsilon: float
-    models: Matrix | None
-
-    @classmethod
-    def of(cls, belief: Belief) -> "_SavedBelief":
-        models = None if belief.models is None else Matrix.of(belief.models)
-        return cls(
-            Matrix.of(belief.rates), belief.measuring.tolist(), float(belief.epsilon), models
-        )
-
-    def belief(self) -> Belief:
-        models = None if self.models is None else self.models.array()
-        return Belief(self.rates.array(), np.array(self.measuring, np.bool_), self.epsilon, models)
 
 
 class _Saved(msgspec.Struct):
@@ -45,7 +26,7 @@ class _Saved(msgspec.Struct):
     prefix: str
     refreshed_at: float
     experiments: list[Experiment]
-    beliefs: dict[str, _SavedBelief]
+    beliefs: dict[str, Belief]
 
 
 class SnapshotFile:
@@ -56,20 +37,19 @@ class SnapshotFile:
         self._saved: tuple[int, float] | None = None
 
     def restore(self) -> None:
-        """Fills a snapshot that Redis could not. A file that cannot be used is passed over."""
+        """Loads the file if Redis gave no beliefs. An unusable file is logged and ignored."""
         if self._snapshot.beliefs or not self._path.exists():
             return
         try:
-            saved = msgspec.json.decode(self._path.read_bytes(), type=_Saved)
-            beliefs = {name: belief.belief() for name, belief in saved.beliefs.items()}
+            saved = msgspec.json.decode(self._path.read_bytes(), type=_Saved, dec_hook=decode_array)
             if saved.prefix != self._prefix:
                 raise ValueError(f"it belongs to the prefix {saved.prefix}")
         except (OSError, ValueError) as error:
             log.warning("cannot use the snapshot file", path=str(self._path), cause=str(error))
             return
-        if not self._snapshot.ready:  # Or else Redis answered, and is empty.
-            self._snapshot.update(saved.experiments)
-        self._snapshot.learn(beliefs, saved.refreshed_at)
+        if not self._snapshot.ready:  # If Redis has answered, its experiments are the real ones.
+            self._snapshot.update_experiments(saved.experiments)
+        self._snapshot.update_beliefs(saved.beliefs, saved.refreshed_at)
         log.info("serving from the snapshot file", age_s=self._snapshot.age_s)
 
     async def run(self) -> None:
@@ -90,14 +70,14 @@ class SnapshotFile:
     def _write(
         self, refreshed_at: float, experiments: list[Experiment], beliefs: Mapping[str, Belief]
     ) -> None:
-        # Encoded in pieces, because one long call would hold the interpreter against requests.
+        # Encoded in pieces, because one long call would hold the GIL and stall requests.
         encode = msgspec.json.encode
         saved = {
             "version": 1,
             "prefix": self._prefix,
             "refreshed_at": refreshed_at,
             "experiments": [msgspec.Raw(encode(experiment)) for experiment in experiments],
-            "beliefs": {n: msgspec.Raw(encode(_SavedBelief.of(b))) for n, b in beliefs.items()},
+            "beliefs": {name: msgspec.Raw(to_json(each)) for name, each in beliefs.items()},
         }
         try:
             write_atomically(self._path, encode(saved))

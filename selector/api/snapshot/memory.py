@@ -16,7 +16,7 @@ from selector.policy.document import build_document
 _LARGE_BYTES = 8 * 5000  # Of rates: 50 arms of 100 replicates, which take about half a millisecond.
 
 
-class Published(msgspec.Struct):
+class EncodedPolicy(msgspec.Struct):
     """A policy document as JSON. Every server gives the same document the same tag."""
 
     etag: str
@@ -24,10 +24,10 @@ class Published(msgspec.Struct):
 
 
 class Snapshot:
-    """A change only drops a policy. Its next use rebuilds it, so no refresh stalls the requests.
+    """Policies are a cache: a change invalidates one, and its next use rebuilds it.
 
-    One that takes long to build serves on instead, while it is rebuilt in a thread. An operator's
-    change never waits for that.
+    When a belief or a ramp changes a large policy, it is rebuilt in a thread and the stale one
+    serves meanwhile (stale-while-revalidate). An operator's change always applies at once.
     """
 
     def __init__(self) -> None:
@@ -35,10 +35,10 @@ class Snapshot:
         self.beliefs: dict[str, Belief] = {}
         self.policies: dict[str | int, Policy] = {}
         self.refreshed_at: float | None = None  # When the beliefs were last known to be current.
-        self.changes = 0
-        self._outdated: dict[str, None] = {}  # In the order in which they fell due.
-        self._ramps: dict[str, float] = {}
-        self._published: dict[str, Published] = {}
+        self.changes = 0  # Rises with every change, so that others can tell that there was one.
+        self._stale: dict[str, None] = {}  # An ordered set, oldest first.
+        self._ramps: dict[str, float] = {}  # When each ramp takes its next step.
+        self._encoded: dict[str, EncodedPolicy] = {}
 
     @property
     def ready(self) -> bool:
@@ -48,7 +48,7 @@ class Snapshot:
     def age_s(self) -> float | None:
         return None if self.refreshed_at is None else max(time.time() - self.refreshed_at, 0)
 
-    def update(self, experiments: Iterable[Experiment]) -> None:
+    def update_experiments(self, experiments: Iterable[Experiment]) -> None:
         """The control log and Redis both bring experiments, in either order: the newest stays."""
         for experiment in experiments:
             known = self.experiments.get(experiment.name)
@@ -57,27 +57,27 @@ class Snapshot:
                 self._drop(experiment.name)
                 self.changes += 1
 
-    def learn(self, beliefs: Mapping[str, Belief], now: float) -> None:
+    def update_beliefs(self, beliefs: Mapping[str, Belief], now: float) -> None:
         self.beliefs.update(beliefs)
         self.refreshed_at = now
         self.changes += len(beliefs)
         for name in beliefs:
-            self._outdate(name)
+            self._invalidate(name)
 
     def advance_ramps(self, now: float) -> None:
         for name in [name for name, moves_at in self._ramps.items() if moves_at <= now]:
             del self._ramps[name]
-            self._outdate(name)
+            self._invalidate(name)
 
     async def rebuild_one(self) -> float:
         """Replaces the large policy that has waited longest. Returns the CPU time that it took."""
-        if not self._outdated:
+        if not self._stale:
             return 0
-        name = next(iter(self._outdated))
-        del self._outdated[name]
+        name = next(iter(self._stale))
+        del self._stale[name]
         experiment, old = self.experiments[name], self.policies[name]
         policy, spent_s = await asyncio.to_thread(_timed_build, experiment, self.beliefs.get(name))
-        if self.policies.get(name) is old:  # Or else an operator has changed it meanwhile.
+        if self.policies.get(name) is old:  # Unless an operator has changed it meanwhile.
             self._install(name, policy)
         return spent_s
 
@@ -96,28 +96,28 @@ class Snapshot:
             self._install(name, _build(self.experiment(name), self.beliefs.get(name)))
         return self.policies[name]
 
-    def published(self, name: str) -> Published:
-        if name not in self._published:
+    def encoded(self, name: str) -> EncodedPolicy:
+        if name not in self._encoded:
             text = msgspec.json.encode(self.policy(name).document)
             etag = f'"{xxhash.xxh3_128_hexdigest(text)}"'
-            self._published[name] = Published(etag, msgspec.Raw(text))
-        return self._published[name]
+            self._encoded[name] = EncodedPolicy(etag, msgspec.Raw(text))
+        return self._encoded[name]
 
     def _install(self, name: str, policy: Policy) -> None:
         self.policies[name] = policy
-        self._published.pop(name, None)
+        self._encoded.pop(name, None)
         if policy.document.refresh_at is not None:
             self._ramps[name] = policy.document.refresh_at
 
-    def _outdate(self, name: str) -> None:
+    def _invalidate(self, name: str) -> None:
         if name in self.policies and len(self.policies[name].document.rates.data) > _LARGE_BYTES:
-            self._outdated[name] = None
+            self._stale[name] = None
         else:
             self._drop(name)
 
     def _drop(self, name: str) -> None:
-        for held in (self.policies, self._published, self._outdated):
-            held.pop(name, None)
+        for cache in (self.policies, self._encoded, self._stale):
+            cache.pop(name, None)
 
 
 def _build(experiment: Experiment, belief: Belief | None) -> Policy:

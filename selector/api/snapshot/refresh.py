@@ -11,11 +11,11 @@ from selector.store.store import Store
 
 log = structlog.get_logger()
 
-_POLL_S = 0.025
-_QUIET_POLL_S = 0.06
+_POLL_S = 0.025  # A small part of the 200 ms in which a click should change the probabilities.
+_QUIET_POLL_S = 0.06  # After _QUIET_AFTER_S with no change. An idle server takes 1% of a core.
 _QUIET_AFTER_S = 2
 _REST_PER_BUILD = 12  # Resting this many times as long holds large rebuilds to 8% of a core.
-_RETRY_S = 0.25
+_RETRY_S = 0.25  # While Redis is failing.
 
 
 class Refresher:
@@ -38,8 +38,8 @@ class Refresher:
         if self.fault is not None:
             log.info("the snapshot is current again")
         self._cursor, self.fault = feed.cursor, None
-        self._snapshot.update(feed.experiments)
-        self._snapshot.learn(feed.beliefs, time.time())
+        self._snapshot.update_experiments(feed.experiments)
+        self._snapshot.update_beliefs(feed.beliefs, time.time())
 
     async def run(self) -> None:
         changed_at = time.monotonic()
@@ -54,6 +54,7 @@ class Refresher:
                 changed_at = time.monotonic()
 
     async def rebuild(self) -> None:
+        """Rebuilds the large policies that are stale."""
         while True:
             await self._polled.wait()
             self._polled.clear()

@@ -23,7 +23,7 @@ _SKILL = (np.array(list(TRUE_CTR.values())) - APPEAL.mean()) / (APPEAL.max() - A
 class Visitors:
     appeal: Floats  # [visitor, ad]: the truth, which only the click depends on
     scores: Floats  # [visitor, ad, model]: what each model predicts
-    luck: Floats  # [visitor]
+    uniforms: Floats  # [visitor]: a click happens if this is below the ad's appeal
 
     def candidates(self) -> list[list[dict[str, Any]]]:
         """Each visitor's `candidates`, as a select request carries them."""
@@ -38,7 +38,7 @@ class Visitors:
     def click(self, shown: list[str]) -> list[bool]:
         """Whether each visitor clicks the ad that they were shown."""
         chance = self.appeal[np.arange(len(shown)), [ADS.index(ad) for ad in shown]]
-        return list(self.luck < chance)
+        return list(self.uniforms < chance)
 
 
 def arrive(count: int, rng: np.random.Generator) -> Visitors:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 from selector.local.demo.ad_server import AdServer, Report
 
-TICK_S = 0.25
-BATCH = 250
-SETTLE_S = 5
+TICK_S = 0.25  # The table is redrawn this often.
+BATCH = 250  # Visitors in a request: small enough for a tick to end on time.
+SETTLE_S = 5  # For the last events to be counted, which normally takes under a second.
 
 # The in-memory broker silently drops all but the last 5 MiB of a partition, so the traffic waits
 # for the worker. This many events take about 3 MiB.
@@ -15,7 +15,7 @@ MAX_UNREAD = 15_000
 
 
 def rate_per_s(elapsed_s: float) -> float:
-    """Slow enough at first to watch it learn, then fast enough to end a close race in time."""
+    """Slow enough at first to watch it learn, then fast enough to reach a verdict in time."""
     return min(1000 * 2 ** min(elapsed_s / 4, 10), 20_000)
 
 

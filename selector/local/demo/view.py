@@ -12,7 +12,7 @@ from rich.text import Text
 from selector.local.demo.ad_server import Report
 from selector.local.demo.market import TRUE_CTR
 
-_LINE_EVERY_S = 2
+_LINE_EVERY_S = 2  # A whole demo then fits one screen.
 
 
 def show_progress(console: Console, reports: Iterable[Report]) -> None:

@@ -1,1 +1,1 @@
-"""Every route but the two selects. A handler's `given` is its JSON body; `replies` its answer's."""
+"""Every route but the two selects. A handler's `json` argument is its validated body."""

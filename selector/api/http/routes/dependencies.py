@@ -8,13 +8,15 @@ from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 from litestar.params import FromPath, FromQuery
 
-from selector.api.admin_service import IF_MATCH, Terms
-from selector.api.http.bodies import decode_thoroughly, read_body
+from selector.api.access import Tokens
+from selector.api.admin_service import ChangeRequest
+from selector.api.http.bodies import decode_listing_errors, read_body
 from selector.errors import AdpickError
 
 AnyRequest = Request[Any, Any, Any]
 
 EXPERIMENT = "/v1/experiments/{name:str}"
+IF_MATCH = r'^(?:\*|(?:W/)?"?([0-9]{1,18})"?)$'  # `*` or a revision. 18 digits fit 64 bits.
 
 
 class _NotJson(AdpickError):
@@ -22,14 +24,15 @@ class _NotJson(AdpickError):
     code = "unsupported_media_type"
 
 
-def check_role(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
+def check_role(
+    tokens: Tokens, connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler
+) -> None:
     if role := handler.opt.get("role"):
-        authorization = dict(connection.scope["headers"]).get(b"authorization")
-        connection.app.state.service.tokens.check(role, authorization)
+        tokens.check(role, dict(connection.scope["headers"]).get(b"authorization"))
 
 
 async def json_body(request: AnyRequest) -> bytes:
-    """A page cannot send this content type to another site unless that site agrees to it."""
+    """Requires JSON's content type, which a page cannot send to another site without CORS."""
     body = await read_body(dict(request.scope["headers"]), request.receive)
     content_type = request.content_type[0].lower()
     if (body or content_type) and content_type != "application/json":
@@ -37,24 +40,23 @@ async def json_body(request: AnyRequest) -> bytes:
     return body
 
 
-async def provide_given(request: AnyRequest) -> Any:
-    kind = request.route_handler.parsed_fn_signature.parameters["given"].annotation
-    return decode_thoroughly(kind, await json_body(request) or b"{}")
+async def provide_json(request: AnyRequest) -> Any:
+    kind = request.route_handler.parsed_fn_signature.parameters["json"].annotation
+    return decode_listing_errors(kind, await json_body(request) or b"{}")
 
 
-async def provide_terms(
+async def provide_change(
     request: AnyRequest, name: FromPath[str], dry_run: FromQuery[bool] = False
-) -> Terms:
+) -> ChangeRequest:
     if unknown := set(request.query_params) - {"dry_run"}:
         # A misspelt dry run must not turn into a real one.
         raise AdpickError(f"unknown query parameter {min(unknown)!r}: only dry_run is taken")
     tag = request.headers.get("if-match")
-    if tag is None:
-        return Terms(name, None, False, dry_run)
-    if not (found := re.fullmatch(IF_MATCH, tag)):
+    if not (found := re.fullmatch(IF_MATCH, "*" if tag is None else tag)):
         raise AdpickError('If-Match takes a revision, such as "3"')
-    return Terms(name, int(found[1]) if found[1] else None, tag == "*", dry_run)
+    action = request.route_handler.handler_name
+    return ChangeRequest(name, action, int(found[1]) if found[1] else None, tag == "*", dry_run)
 
 
-def revised(content: Any, revision: int) -> Response[Any]:
+def with_etag(content: Any, revision: int) -> Response[Any]:
     return Response(content, headers={"etag": f'"{revision}"'}, media_type=MediaType.JSON)

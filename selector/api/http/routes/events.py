@@ -6,13 +6,12 @@ from collections.abc import Callable
 
 import msgspec
 from litestar import post
-from litestar.di import NamedDependency as Given
+from litestar.di import NamedDependency as Inject
 
 from selector.api.http.bodies import decode
 from selector.api.http.routes.dependencies import AnyRequest, json_body
 from selector.api.messages import Accepted, Events
-from selector.api.selection import check_batch
-from selector.api.service import Service
+from selector.api.select_service import check_batch
 from selector.events.schema import (
     BadEvent,
     Click,
@@ -21,8 +20,9 @@ from selector.events.schema import (
     decode_click,
     decode_impression,
 )
+from selector.kafka.publisher import Publisher
 
-_SLICE = 256  # Events that are checked before other requests get their turn.
+_CHUNK_SIZE = 256  # Events validated before other requests run: under a millisecond's work.
 
 
 class _RawEvents(msgspec.Struct, forbid_unknown_fields=True):
@@ -33,14 +33,14 @@ class _RawEvents(msgspec.Struct, forbid_unknown_fields=True):
 _EVENTS = msgspec.json.Decoder(_RawEvents)
 
 
-@post("/v1/events", status_code=202, role="client", takes=Events)
-async def events(service: Given[Service], request: AnyRequest) -> Accepted:
+@post("/v1/events", status_code=202, role="client", request_type=Events)
+async def events(publisher: Inject[Publisher], request: AnyRequest) -> Accepted:
     """Publish events. One bad event refuses them all; after a 503, send them all again."""
-    given = decode(_EVENTS, await json_body(request))
-    impressions, clicks = given.impressions or [], given.clicks or []
+    body = decode(_EVENTS, await json_body(request))
+    impressions, clicks = body.impressions or [], body.clicks or []
     check_batch(impressions, clicks)
     now = time.time()
-    await service.publisher.events(
+    await publisher.events(
         await _records("impressions", impressions, decode_impression, now),
         await _records("clicks", clicks, decode_click, now),
     )
@@ -52,7 +52,7 @@ async def _records(
 ) -> list[bytes]:
     records = []
     for position, text in enumerate(texts):
-        if position % _SLICE == _SLICE - 1:
+        if position % _CHUNK_SIZE == _CHUNK_SIZE - 1:
             await asyncio.sleep(0)
         try:
             event = read(bytes(text))

@@ -4,18 +4,18 @@ from typing import Any
 
 import msgspec
 from litestar import get
-from litestar.di import NamedDependency as Given
+from litestar.di import NamedDependency as Inject
 from litestar.params import FromPath
 
 from selector.analysis.report import Report
+from selector.api.access import Tokens
 from selector.api.http.openapi import openapi_document
 from selector.api.http.routes.dependencies import AnyRequest
-from selector.api.service import Service
 from selector.errors import NotFound
 from selector.events.schema import Click, Impression
 from selector.experiments.experiment import Spec
 from selector.kafka.messages import Alert, DeadLetter
-from selector.policy.document import PolicyDocument
+from selector.policy.schema import PolicyDocument
 
 SCHEMAS = {
     "impression": Impression,
@@ -29,9 +29,9 @@ SCHEMAS = {
 
 
 @get("/openapi.json")
-async def openapi(service: Given[Service], request: AnyRequest) -> dict[str, Any]:
+async def openapi(tokens: Inject[Tokens], request: AnyRequest) -> dict[str, Any]:
     """This document. It asks for the tokens that this server does."""
-    return openapi_document(request.app, service.tokens)
+    return openapi_document(request.app, tokens)
 
 
 @get("/v1/schemas/{name:str}", names=list(SCHEMAS))

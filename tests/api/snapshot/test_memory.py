@@ -25,34 +25,36 @@ def chosen(snapshot):
 
 def serving(arm):
     snapshot = Snapshot()
-    snapshot.update([HOME])
-    snapshot.learn(favouring(arm), now=1)
+    snapshot.update_experiments([HOME])
+    snapshot.update_beliefs(favouring(arm), now=1)
     assert chosen(snapshot) == str(arm)
     return snapshot
 
 
 def test_an_older_revision_never_replaces_a_newer_one():
     snapshot = serving(1)
-    snapshot.update([replace(changes.pin(HOME, "7"), revision=2), replace(HOME, revision=1)])
+    snapshot.update_experiments(
+        [replace(changes.pin(HOME, "7"), revision=2), replace(HOME, revision=1)]
+    )
     assert chosen(snapshot) == "7"
 
 
 async def test_a_large_policy_serves_on_until_its_successor_is_built():
     snapshot = serving(1)
-    tag = snapshot.published("home").etag
-    snapshot.learn(favouring(2), now=2)
+    tag = snapshot.encoded("home").etag
+    snapshot.update_beliefs(favouring(2), now=2)
     assert chosen(snapshot) == "1"
     await snapshot.rebuild_one()
     assert chosen(snapshot) == "2"
-    assert snapshot.published("home").etag != tag
+    assert snapshot.encoded("home").etag != tag
 
 
 async def test_a_rebuild_in_flight_does_not_undo_an_operators_change():
     snapshot = serving(1)
-    snapshot.learn(favouring(2), now=2)
+    snapshot.update_beliefs(favouring(2), now=2)
     rebuild = asyncio.create_task(snapshot.rebuild_one())
     await asyncio.sleep(0)
-    snapshot.update([replace(changes.pin(HOME, "7"), revision=1)])
+    snapshot.update_experiments([replace(changes.pin(HOME, "7"), revision=1)])
     assert chosen(snapshot) == "7"
     await rebuild
     assert chosen(snapshot) == "7"

@@ -1,18 +1,19 @@
-"""One server process's parts, and their life cycle."""
+"""Builds a server process's components, gives each what it needs, and runs them."""
 
 import asyncio
 import contextlib
 import gc
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
 
 import structlog
 
 from selector.api.access import Tokens
-from selector.api.admin_service import Editor
-from selector.api.metrics import Meter
-from selector.api.options import ServeOptions
+from selector.api.admin_service import AdminService
+from selector.api.metrics import ServerMetrics
 from selector.api.reporter import Reporter
-from selector.api.selection import Selection
+from selector.api.select_service import SelectService
 from selector.api.snapshot.file import SnapshotFile
 from selector.api.snapshot.memory import Snapshot
 from selector.api.snapshot.refresh import Refresher
@@ -26,22 +27,33 @@ from selector.store.store import Store
 
 log = structlog.get_logger()
 
-_RESTART_S = 5
+_PATIENCE_S = 5  # For a job to finish or end, and between restarts, so that the log stays readable.
 
 
-class Service:
+@dataclass(frozen=True)
+class ServeOptions:
+    """The flags of `adpick serve`."""
+
+    host: str
+    port: int
+    grpc_port: int | None
+    workers: int
+    snapshot_file: Path | None
+
+
+class Components:
     def __init__(self, settings: Settings, options: ServeOptions) -> None:
-        self.options = options
+        self._options = options
         self.tokens = Tokens(settings)
-        self.meter = Meter()
+        self.metrics = ServerMetrics()
         self.snapshot = Snapshot()
-        self.selection = Selection(self.snapshot, self.meter)
+        self.select_service = SelectService(self.snapshot, self.metrics)
         self.store = Store(settings)
         self.publisher = Publisher(settings)
-        self.control = ControlLog(settings, on_change=self.snapshot.update)
+        self.control = ControlLog(settings, on_change=self.snapshot.update_experiments)
         self.refresher = Refresher(self.snapshot, self.store)
         self.reporter = Reporter(self.store)
-        self.editor = Editor(self.control, self.store)
+        self.admin = AdminService(self.control, self.store)
         path = options.snapshot_file
         self._file = path and SnapshotFile(path, settings.prefix, self.snapshot)
 
@@ -52,38 +64,39 @@ class Service:
             await stack.enter_async_context(self.publisher)
             await self.refresher.refresh()
             jobs = [self.control.follow, self.refresher.run, self.refresher.rebuild]
-            jobs += [self.editor.mirror, self.meter.run]
+            jobs += [self.admin.mirror, self.metrics.run]
             if self._file:
                 self._file.restore()
                 stack.push_async_callback(self._file.save)
                 jobs.append(self._file.run)
-            stack.callback(self.meter.flush)
+            stack.callback(self.metrics.flush)
             for job in jobs:
-                stack.push_async_callback(_end, asyncio.create_task(_keep_running(job)))
-            await self._prepare(stack)
+                stack.push_async_callback(_cancel, asyncio.create_task(_keep_running(job)))
+            await self._provision(stack)
             await self._serve_grpc(stack)
             gc.freeze()  # A full collection of everything imported would stall requests.
             yield
 
-    async def _prepare(self, stack: contextlib.AsyncExitStack) -> None:
+    async def _provision(self, stack: contextlib.AsyncExitStack) -> None:
         """Sets a new installation up, so that its reports work before any worker has run."""
-        task = asyncio.create_task(
-            retry_forever("set-up", lambda: provision(self.control, self.store))
-        )
-        stack.push_async_callback(_end, task)
+        set_up = retry_forever("set-up", lambda: provision(self.control, self.store))
+        task = asyncio.create_task(set_up)
+        stack.push_async_callback(_cancel, task)
         if self.snapshot.ready and not self.snapshot.experiments:
-            await asyncio.wait([task], timeout=_RESTART_S)
+            await asyncio.wait([task], timeout=_PATIENCE_S)
 
     async def _serve_grpc(self, stack: contextlib.AsyncExitStack) -> None:
-        host, port, shared = self.options.host, self.options.grpc_port, self.options.workers > 1
+        host, port, shared = self._options.host, self._options.grpc_port, self._options.workers > 1
         if port is not None:
-            from selector.api.grpc.server import serve_grpc  # grpc is slow to import.
+            from selector.api.grpc.server import Servicer, serve_grpc  # grpc is slow to import.
 
-            await stack.enter_async_context(serve_grpc(self, host, port, shared))
+            servicer = Servicer(self.select_service, self.tokens, self.metrics)
+            server = serve_grpc(servicer, lambda: self.snapshot.ready, host, port, shared)
+            await stack.enter_async_context(server)
 
 
 async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:
-    """Whatever goes wrong in the background, select goes on."""
+    """Restarts a background job that fails, so that select keeps working."""
     while True:
         try:
             await job()
@@ -91,9 +104,9 @@ async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:
             log.error("a background job failed", job=job.__qualname__, cause=str(error))
         except Exception:
             log.exception("a background job failed", job=job.__qualname__)
-        await asyncio.sleep(_RESTART_S)
+        await asyncio.sleep(_PATIENCE_S)
 
 
-async def _end(task: asyncio.Task[object]) -> None:
+async def _cancel(task: asyncio.Task[object]) -> None:
     task.cancel()
-    await asyncio.wait([task], timeout=_RESTART_S)
+    await asyncio.wait([task], timeout=_PATIENCE_S)
