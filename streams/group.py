@@ -5,10 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError, NoOffsetForPartitionError
 
 from selector.kafka.clients import REQUEST_TIMEOUT_S, new_consumer, started
+from selector.kafka.lenient import Fetched
 from selector.settings import Settings
 
 SESSION_TIMEOUT_S = 10  # How soon a dead worker is replaced. Brokers allow no less than 6.
@@ -52,11 +53,9 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self.check()
         return int(await self.consumer.position(partition))
 
-    async def poll(
-        self, timeout_s: float, max_records: int | None = None
-    ) -> dict[TopicPartition, list[ConsumerRecord]]:
+    async def poll(self, timeout_s: float, most: int | None = None) -> Fetched:
         self.check()
-        records = await self._fetch(timeout_s, max_records)
+        records = await self._fetch(timeout_s, most)
         self.check()
         return records
 
@@ -68,16 +67,11 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         except (CommitFailedError, IllegalStateError):
             raise Rebalanced from None
 
-    async def _fetch(
-        self, timeout_s: float, max_records: int | None
-    ) -> dict[TopicPartition, list[ConsumerRecord]]:
+    async def _fetch(self, timeout_s: float, most: int | None) -> Fetched:
         try:
             async with asyncio.timeout(_JOIN_TIMEOUT_S):  # It waits out any rebalance.
-                return dict(
-                    await self.consumer.getmany(
-                        timeout_ms=timeout_s * 1000, max_records=max_records
-                    )
-                )
+                fetching = self.consumer.getmany(timeout_ms=timeout_s * 1000, max_records=most)
+                return dict(await fetching)
         except NoOffsetForPartitionError:
             return {}  # The seek has not been made yet.
 

@@ -87,9 +87,8 @@ class Aggregator:
         self.health.shards.set(len(owned))
         for partition in owned:
             if partition not in self._shards:
-                self._shards[partition] = await retry_forever(
-                    "load", functools.partial(self._load, partition, member)
-                )
+                load = functools.partial(self._load, partition, member)
+                self._shards[partition] = await retry_forever("load", load)
         starts, ends = await cluster.starts(owned), await cluster.ends(owned)
         for partition, shard in self._shards.items():
             offset = shard.offset

@@ -6,8 +6,8 @@ Blocks are written before offsets are committed, so a crash repeats rows and nev
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from aiokafka import TopicPartition
 
@@ -15,7 +15,7 @@ from selector.errors import Unavailable
 from selector.kafka.admin import open_cluster
 from selector.kafka.clients import MAX_POLL_RECORDS
 from selector.kafka.control import ControlLog
-from selector.kafka.lenient import read_leniently
+from selector.kafka.lenient import Fetched, read_leniently
 from selector.kafka.readers import readers
 from selector.kafka.topics import Topics
 from selector.settings import Settings
@@ -24,8 +24,7 @@ from streams.alerter import Alerter
 from streams.group import STUCK_AFTER_S, Rebalanced, join_group
 from streams.health import INTAKE, WorkerHealth
 from streams.intake.dispatch import Batch, Dispatcher, new_block
-from streams.intake.encoder import Record
-from streams.intake.inputs import resume
+from streams.intake.inputs import EPOCH_NOTE, InputPartition
 
 HEARTBEAT_S = 1  # How often idle partitions advance the watermark: the width of the finest period.
 _RECORDS_PER_SHARD = 12_000  # A block of plain impressions then fits in one Kafka record.
@@ -69,12 +68,51 @@ class Intake:
                     await self._consume(min(shards * _RECORDS_PER_SHARD, MAX_POLL_RECORDS))
 
     async def _take(self, owned: list[TopicPartition]) -> None:
-        self._inputs = await resume(self.settings, self.control, self.alerter, self._cluster, owned)
+        self._inputs = await self._resume(owned) if owned else {}
         self._committed: dict[TopicPartition, object] = {}
         self._listed_at_ms, self._moved_at = 0, time.monotonic()
         for partition, each in self._inputs.items():
             self._member.seek(partition, each.end)
         await self._commit()  # An epoch is fixed before any block names it.
+
+    async def _resume(self, owned: list[TopicPartition]) -> dict[TopicPartition, InputPartition]:
+        """Where our own last commit left each partition, if it still can.
+
+        Otherwise the partition is new, or its topic was recreated, or someone moved the group. A
+        new epoch then tells the shards not to skip by offset; they still drop copies by id.
+        """
+        commits = await self._cluster.committed(self._topics.intake_group, owned)
+        starts, ends = await self._cluster.starts(owned), await self._cluster.ends(owned)
+        inputs = {}
+        for partition in owned:
+            offset, note = commits[partition]
+            ours = (note or "").startswith(EPOCH_NOTE) and offset <= ends[partition]
+            epoch = int(note.removeprefix(EPOCH_NOTE)) if ours else time.time_ns() // 1000
+            if offset < 0:
+                offset = await self._first_offset(partition, starts[partition])
+            elif not starts[partition] <= offset <= ends[partition]:
+                await self.alerter.send(
+                    "data_lost",
+                    f"{partition.topic} partition {partition.partition} now holds offsets "
+                    f"{starts[partition]} to {ends[partition]}, but was read up to {offset}. Kafka "
+                    "dropped events that may not have been counted.",
+                )
+                offset = starts[partition]
+            inputs[partition] = InputPartition(partition, epoch, offset)
+        return inputs
+
+    async def _first_offset(self, partition: TopicPartition, earliest: int) -> int:
+        start, topics = self.settings.start_from, self._topics
+        if start == "earliest" or partition.topic not in (topics.impressions, topics.clicks):
+            return earliest
+        if isinstance(start, datetime):
+            return await self._cluster.offset_at(partition, round(start.timestamp() * 1000))
+        # "Latest" is fixed at the first start, so that a partition added later is read whole.
+        mark = f"started:{partition.topic}"
+        await self.control.catch_up()
+        if mark not in self.control.marks:
+            await self.control.mark(mark, round(time.time() * 1000))
+        return await self._cluster.offset_at(partition, self.control.marks[mark])
 
     async def _consume(self, most: int) -> None:
         while True:
@@ -83,16 +121,14 @@ class Intake:
             while (left := until - time.monotonic()) > 0:
                 await self._round(await self._fetch(left, most))
 
-    async def _fetch(
-        self, timeout_s: float, most: int
-    ) -> Mapping[TopicPartition, Sequence[Record]]:
+    async def _fetch(self, timeout_s: float, most: int) -> Fetched:
         try:
             return await self._member.poll(timeout_s, most)
         except UnicodeDecodeError:
             starts = {partition: each.end for partition, each in self._inputs.items()}
             return await read_leniently(self.settings, starts, most, self._member.seek)
 
-    async def _round(self, fetched: Mapping[TopicPartition, Sequence[Record]]) -> None:
+    async def _round(self, fetched: Fetched) -> None:
         self._last_fetch_records = sum(map(len, fetched.values()))
         if not fetched:
             return

@@ -1,22 +1,15 @@
-"""Where intake resumes in each input partition, and how far in time it has read there."""
+"""How far intake has read one input partition, in offsets and in time."""
 
 import statistics
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
 from aiokafka import OffsetAndMetadata, TopicPartition
 
-from selector.kafka.admin import Cluster
-from selector.kafka.control import ControlLog
-from selector.kafka.topics import Topics
-from selector.settings import Settings
-from streams.alerter import Alerter
 from streams.blocks import Source
 from streams.intake.encoder import Record
 
-_EPOCH = "adpick-epoch="
+EPOCH_NOTE = "adpick-epoch="  # Begins the metadata of each offset that we commit.
 _TIMES_SAMPLED = 100  # Enough for a steady median, at a cost that does not grow with the round.
 
 
@@ -45,59 +38,4 @@ class InputPartition:
         return Source(topic, number, self.epoch, self.end, self.watermark_ms)
 
     def committable(self) -> OffsetAndMetadata:
-        return OffsetAndMetadata(self.end, f"{_EPOCH}{self.epoch}")
-
-
-async def resume(
-    settings: Settings,
-    control: ControlLog,
-    alerter: Alerter,
-    cluster: Cluster,
-    partitions: Sequence[TopicPartition],
-) -> dict[TopicPartition, InputPartition]:
-    """Where our own last commit left each partition, if it still can.
-
-    Otherwise the partition is new, or its topic was recreated, or someone moved the group. A new
-    epoch then tells the shards not to skip by offset; they still drop copies by id.
-    """
-    if not partitions:
-        return {}
-    commits = await cluster.committed(Topics(settings).intake_group, partitions)
-    starts, ends = await cluster.starts(partitions), await cluster.ends(partitions)
-    inputs = {}
-    for partition in partitions:
-        offset, note = commits[partition]
-        ours = (note or "").startswith(_EPOCH) and offset <= ends[partition]
-        epoch = int(note.removeprefix(_EPOCH)) if ours else time.time_ns() // 1000
-        if offset < 0:
-            offset = await _first_offset(settings, control, cluster, partition, starts[partition])
-        elif not starts[partition] <= offset <= ends[partition]:
-            await alerter.send(
-                "data_lost",
-                f"{partition.topic} partition {partition.partition} now holds offsets "
-                f"{starts[partition]} to {ends[partition]}, but was read up to {offset}. Kafka "
-                "dropped events that may not have been counted.",
-            )
-            offset = starts[partition]
-        inputs[partition] = InputPartition(partition, epoch, offset)
-    return inputs
-
-
-async def _first_offset(
-    settings: Settings,
-    control: ControlLog,
-    cluster: Cluster,
-    partition: TopicPartition,
-    earliest: int,
-) -> int:
-    start, topics = settings.start_from, Topics(settings)
-    if start == "earliest" or partition.topic not in (topics.impressions, topics.clicks):
-        return earliest
-    if isinstance(start, datetime):
-        return await cluster.offset_at(partition, round(start.timestamp() * 1000))
-    # "Latest" is fixed at the first start, so that a partition added later is read whole.
-    mark = f"started:{partition.topic}"
-    await control.catch_up()
-    if mark not in control.marks:
-        await control.mark(mark, round(time.time() * 1000))
-    return await cluster.offset_at(partition, control.marks[mark])
+        return OffsetAndMetadata(self.end, f"{EPOCH_NOTE}{self.epoch}")
