@@ -9,8 +9,8 @@ from litestar.params import FromPath
 
 from selector.analysis.report import Report
 from selector.api.access import Tokens
-from selector.api.http.openapi import openapi_document
 from selector.api.http.routes.dependencies import AnyRequest
+from selector.api.http.routes.openapi import openapi_document
 from selector.errors import NotFound
 from selector.events.schema import Click, Impression
 from selector.experiments.experiment import Spec
