@@ -12,9 +12,10 @@ import numpy as np
 import rich
 import vowpalwabbit
 
-from selector.offline.simulate.contextual.players import Service
-from selector.offline.simulate.contextual.runs import play
+from selector.offline.simulate.contextual.players import ContextualService
+from selector.offline.simulate.contextual.runs import WorldTrial
 from selector.offline.simulate.contextual.worlds import WORLDS
+from selector.offline.simulate.runs import run_trials
 from selector.policy.choice import Policy
 from selector.policy.document import build_document
 from selector.policy.messages import to_request
@@ -73,7 +74,7 @@ class BagWithActionFeatures(Bag):
         return [f"shared |User {self.words(context)}", *lines]
 
 
-class Ours(Service):
+class Ours(ContextualService):
     def decide(self, contexts):
         policy, name = Policy(self.document), self.experiment.name
         for context in contexts:
@@ -103,7 +104,7 @@ def measure(build_world, build_player, seed):
     rng = np.random.default_rng(seed)
     world = build_world(rng)
     player = build_player(world)
-    regret = play(world, player, rng)[1].sum()
+    regret = run_trials("", [WorldTrial(world, player, rng)], world.impressions).summary.regret
     contexts, began = requests(world, rng), time.process_time()
     player.decide(contexts)
     return float(regret), len(contexts) / (time.process_time() - began)

@@ -41,7 +41,7 @@ def _recompute_s(adpick):
         began = time.monotonic()
         counts, progress = adpick.tallies(experiments)
         reports = [
-            assess(experiment, *tallies, time.time(), progress.watermark).report
+            assess([experiment], *tallies, time.time(), progress.watermark)[0].report
             for experiment, tallies in zip(experiments, counts, strict=True)
         ]
         took = time.monotonic() - began

@@ -12,9 +12,10 @@ from pathlib import Path
 import click
 
 from selector.bandit.rules import Rules
+from selector.offline.simulate.catalogue import SCENARIOS
 from selector.offline.simulate.choices import read_tests
-from selector.offline.simulate.runs import simulate
-from selector.offline.simulate.scenario import SCENARIOS, Scenario
+from selector.offline.simulate.scenario import Scenario
+from selector.offline.simulate.trials import simulate
 from selector.offline.tables.reader import ReadOptions
 
 

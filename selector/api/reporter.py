@@ -27,8 +27,8 @@ class Reporter:
         watermark = (await self._store.progress()).watermark
         now = time.time()
         tallies = await self._store.tallies(experiment, now)
-        assessment = await asyncio.get_running_loop().run_in_executor(
-            self._thread, assess, experiment, tallies.tally, tallies.holdout, now, watermark
+        [assessment] = await asyncio.get_running_loop().run_in_executor(
+            self._thread, assess, [experiment], tallies.tally, tallies.holdout, now, watermark
         )
         return assessment.report
 
@@ -48,7 +48,7 @@ class Reporter:
         # Excluded events are data too: an exclusion can be undone.
         whole = msgspec.structs.replace(experiment, exclusions=())
         tallies = await self._store.tallies(whole, time.time())
-        shown = tallies.tally.impressions.sum(axis=0)
+        shown = tallies.tally.impressions[0].sum(axis=0)
         names = {arm.name for arm, count in zip(experiment.arms, shown, strict=True) if count}
         if tallies.holdout and experiment.options.control is not None:
             names.add(str(experiment.options.control))

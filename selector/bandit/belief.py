@@ -13,3 +13,4 @@ class Belief:
     measuring: Flags  # [K] still in forced measurement
     epsilon: float = 0.0  # the share of traffic that is split evenly instead
     models: Floats | None = None  # [members, K, D] with features: linear models of the reward
+    breached: Flags | None = None  # [K] with guardrails: the arms that have breached one

@@ -1,4 +1,4 @@
-"""Randomized probability matching: from each arm's rates to its exact share of the traffic.
+"""Probability matching (Scott, 2010): from each arm's rates to its exact share of the traffic.
 
 Every function takes any leading axes, so that a simulation can pass all its runs at once.
 """
@@ -12,8 +12,8 @@ from selector.bandit.arrays import Flags, Floats, Ints
 DEFAULT_FLOOR_TOTAL = 0.005
 """Without a `floor`, each of K arms gets at least this much of the traffic divided by K."""
 
-_NEGLIGIBLE = 1e-18
-_MAX_NODES = 32
+_NEGLIGIBLE = 1e-18  # Below the rounding error of a probability.
+_MAX_NODES = 32  # Of the quadrature that breaks ties.
 
 
 def shares(
@@ -21,7 +21,7 @@ def shares(
     measuring: Flags,
     *,
     floor: float | None,
-    epsilon: float = 0.0,
+    epsilon: Floats | float = 0.0,
     caps: Floats | None = None,
 ) -> Floats:
     """Each arm's chance of getting a request. Arms still measuring stay out of the draw."""
@@ -34,7 +34,7 @@ def spread(
     measuring: Flags,
     *,
     floor: float | None,
-    epsilon: float = 0.0,
+    epsilon: Floats | float = 0.0,
     caps: Floats | None = None,
 ) -> Floats:
     """Traffic in proportion to `wins`, but 1/K while measuring, at least `floor`, at most `caps`.
@@ -46,10 +46,17 @@ def spread(
     lower = np.minimum(np.where(measuring, 1 / arms, floor_for(floor, arms)), upper)
     # What caps turn away goes to arms that never win, and only then to those still measuring.
     weights = _normalized(np.where(measuring, _NEGLIGIBLE**2, wins + _NEGLIGIBLE))
-    if epsilon:
+    if np.any(epsilon):
         even = _normalized(np.where(measuring, _NEGLIGIBLE, 1.0))
         weights = np.add((1 - epsilon) * weights, epsilon * even)
     return _fill(weights, lower, upper)
+
+
+def with_watch(first: Ints, caps: Floats, watch: float) -> Floats:
+    """After a verdict: rivals share `watch` evenly within their caps; `first` gets the rest."""
+    rivals = np.arange(caps.shape[-1]) != first[..., None]
+    watched = rivals * np.minimum(watch / max(caps.shape[-1] - 1, 1), caps)
+    return np.asarray(np.where(rivals, watched, 1 - watched.sum(axis=-1, keepdims=True)))
 
 
 def floor_for(floor: float | None, arms: int) -> float:

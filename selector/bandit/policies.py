@@ -6,12 +6,12 @@ from selector.bandit.arrays import Floats
 from selector.bandit.inference.estimate import Estimate
 from selector.bandit.inference.posterior import normal_scores
 
-EXPLORATION_PER_ARM = 500
+EXPLORATION_PER_ARM = 500  # Epsilon then falls to 1% after 50,000 impressions an arm.
 
 
 def policy_rates(known: Estimate) -> Floats:
-    """[..., K, R]: a request goes to the arm whose randomly drawn rate is largest."""
-    rules, posterior = known.rules, known.plain
+    """[B, K, R]: a request goes to the arm whose randomly drawn rate is largest."""
+    rules, posterior = known.measure.rules, known.for_serving
     scores = rules.exploration * normal_scores(rules.replicates)
     match rules.policy:
         case "bootstrap":
@@ -21,17 +21,17 @@ def policy_rates(known: Estimate) -> Floats:
         case "gaussian":
             return posterior.mean[..., None] + posterior.sd[..., None] * scores
         case "ucb1":
-            click = 1.0 if rules.reward == "click" else known.start.sd / rules.prior.clicks**0.5
-            bonus = rules.exploration * click * ucb1_bonus(known.size)
+            event = 1.0 if rules.reward == "click" else np.sqrt(known.measure.noise.mean_square)
+            bonus = rules.exploration * event * ucb1_bonus(known.evidence.size)
             return (posterior.mean + bonus)[..., None]
         case "epsilon-greedy" | "even":
             return posterior.mean[..., None]
 
 
-def policy_epsilon(policy: str, arms: int, impressions: float) -> float:
+def policy_epsilon(policy: str, arms: Floats | int, impressions: Floats) -> Floats:
     if policy == "epsilon-greedy":
-        return min(1.0, EXPLORATION_PER_ARM * arms / (impressions + 1))
-    return float(policy == "even")
+        return np.minimum(1.0, EXPLORATION_PER_ARM * arms / (impressions + 1))
+    return np.full(np.shape(impressions), float(policy == "even"))
 
 
 def ucb1_bonus(impressions: Floats) -> Floats:

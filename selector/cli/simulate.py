@@ -19,13 +19,18 @@ if TYPE_CHECKING:
 SCENARIO_NAMES = (
     *("click-models", "close", "cycle", "cycle-from-peak", "halving", "slow-clicks", "late-arm"),
     *("banner", "repeat-visitors", "two-identical", "four-identical", "fading"),
-    *("bernoulli", "gaussian"),
+    *("targeting", "targeting-mirror", "lists", "pins", "observed", "swing", "novelty", "collapse"),
+    *("steady-week", "bots", "burst", "heavy-tail", "purchases", "late-purchases", "harmless"),
+    *("doubled-hides", "retrains", "bernoulli", "gaussian"),
 )
 CONTEXT_SCENARIO_NAMES = (
     *("segments", "no-segments", "value-segments", "value-no-segments", "thirty-actions"),
 )
 CONTEXT_POLICY_NAMES = ("no-context", "greedy")
-POLICY_NAMES = ("adpick", "bootstrap", "beta", "gaussian", "epsilon-greedy", "ucb1", "even")
+POLICY_NAMES = (
+    *("adpick", "bootstrap", "beta", "gaussian", "epsilon-greedy", "ucb1", "even"),
+    *("told-level", "delay-corrected"),
+)
 
 _RATE = Between(0, 1)
 _POSITIVE = Between(0, 1e12, min_open=True)
@@ -175,7 +180,8 @@ def _scenario(
     **changes: Any,
 ) -> "Scenario":
     from selector.offline.simulate import choices
-    from selector.offline.simulate.scenario import SCENARIOS, Scenario
+    from selector.offline.simulate.catalogue import SCENARIOS
+    from selector.offline.simulate.scenario import Scenario
 
     if ctr and arms_from:
         raise click.UsageError("give --ctr or --arms-from, not both")
@@ -186,12 +192,12 @@ def _scenario(
         changes["tests"] = choices.read_tests(arms_from, reading) if arms_from else (ctr,)
     changes["rules"] = choices.with_settings(base.rules, settings)
     given = {name: value for name, value in changes.items() if value is not None}
-    return choices.checked(replace(base, **given))
+    return choices.checked(replace(base, **given), base)
 
 
 def _play(scenario: "Scenario", asked: Sequence[str], runs: int, seed: int) -> list["Result"]:
     from selector.offline.simulate.choices import policies_for
-    from selector.offline.simulate.runs import simulate
+    from selector.offline.simulate.trials import simulate
 
     total = scenario.impressions * runs * len(scenario.tests)
     play = partial(simulate, scenario, runs=runs, seed=seed)

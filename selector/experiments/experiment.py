@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from selector.bandit.contextual.features import Feature
 from selector.bandit.rules import Rules, Seconds
@@ -23,11 +23,32 @@ class Options(Rules, frozen=True, kw_only=True, forbid_unknown_fields=True):
     features: tuple[Feature, ...] = ()
 
 
+class Inherits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The arm starts from this share of another arm's evidence."""
+
+    arm: Name | int
+    weight: Annotated[float, Meta(gt=0, le=1)] = 0.2
+
+
+class ArmPrior(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The arm starts from these totals. `value` is that of a reward other than clicks."""
+
+    impressions: Annotated[float, Meta(gt=0, le=1e15)]
+    clicks: Annotated[float, Meta(ge=0, le=1e15)] | None = None
+    value: Annotated[float, Meta(ge=-1e15, le=1e15)] | None = None
+
+    @property
+    def earned(self) -> float:
+        return (self.clicks or 0) if self.value is None else self.value
+
+
 class ArmOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     payload: Any = None
     max_share: Annotated[float, Meta(gt=0, le=1)] = 1.0
     ramp_s: Seconds = 0
     coefficients: dict[str, float] | None = None
+    inherits: Inherits | None = None
+    prior: ArmPrior | None = None
 
 
 class ArmSpec(ArmOptions, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -56,6 +77,19 @@ class Verdict(Struct, frozen=True, kw_only=True):
     at: float
     promoted: bool = True  # False while `on_verdict: alert` waits for an operator.
     evidence: dict[str, Any] = {}
+    named: bool | UnsetType = UNSET  # An operator named this winner too.
+
+    @property
+    def watched(self) -> bool:
+        """Whether rivals keep a share of the traffic, so that the verdict can be reopened."""
+        return self.named is UNSET and self.reason != "manual"
+
+
+class Reopening(Struct, frozen=True, kw_only=True):
+    at: float
+    cause: str
+    evidence_from: int  # Older impressions no longer compare the arms. 0 if all do.
+    winner: str | None  # Of the verdict that was set aside.
 
 
 class Exclusion(Struct, frozen=True, kw_only=True):
@@ -77,11 +111,27 @@ class Experiment(Struct, frozen=True, kw_only=True):
     pinned: str | None = None
     verdict: Verdict | None = None
     resumed_at: float | None = None  # A verdict was set aside: the next one needs newer data.
+    reopened: Reopening | None = None
     archived: bool = False
     exclusions: tuple[Exclusion, ...] = ()
     replays: dict[str, float] = {}  # When each replayed file's rows are stamped, by its digest.
 
     @property
     def cuts(self) -> list[int]:
-        """Times that no period may span, so that each is wholly excluded or not at all."""
-        return sorted({edge for span in self.exclusions for edge in (span.start, span.end)})
+        """Times that no period may span, so that each counts wholly or not at all."""
+        edges = {edge for span in self.exclusions for edge in (span.start, span.end)}
+        return sorted((edges | {self.evidence_from}) - {0})
+
+    @property
+    def evidence_from(self) -> int:
+        return self.reopened.evidence_from if self.reopened else 0
+
+    @property
+    def watched_winner(self) -> str | None:
+        return self.verdict.winner if self.verdict and self.verdict.watched else None
+
+    def row_of(self, name: str | int | None) -> int:
+        """A live or retired arm's position, or -1."""
+        if name is None:
+            return -1
+        return next((row for row, arm in enumerate(self.arms) if arm.name == str(name)), -1)

@@ -14,7 +14,7 @@ from selector.bandit.arrays import Floats, Ints
 from selector.bandit.contextual import features
 from selector.bandit.counts.bootstrap import moment_count
 from selector.bandit.counts.periods import COARSE_BUCKETS, PERIODS, Resolution
-from selector.bandit.counts.tally import Tally
+from selector.bandit.counts.tally import OutcomeCounts, Tally
 from selector.errors import TooLarge
 from selector.experiments.experiment import Experiment
 from selector.limits import MAX_TOTAL_VALUE
@@ -69,12 +69,12 @@ class AggregateRows:
             periods = _outside(experiment, periods, periods[:, START] + 1)
             # No period crosses the edge of a span, but a bucket merged before the exclusion may.
             replicates = _outside(
-                experiment, replicates, COARSE_BUCKETS.bounds(replicates[:, START], now)[1]
+                experiment, replicates, COARSE_BUCKETS.bounds(replicates[:, START], int(now))[1]
             )
         held = (periods[:, ARM] == HOLDOUT).any()
         return Tallies(
-            _tally(experiment, periods, replicates, 0, len(experiment.arms), now),
-            _tally(experiment, periods, replicates, HOLDOUT, 1, now) if held else None,
+            _tally(experiment, periods, replicates, 0, len(experiment.arms), int(now)),
+            _tally(experiment, periods, replicates, HOLDOUT, 1, int(now)) if held else None,
         )
 
 
@@ -90,7 +90,7 @@ def sorted_groups(keys: Ints) -> tuple[Ints, Ints]:
 
 
 def _merge(rows: Ints, resolution: Resolution, now: float, cuts: Sequence[int]) -> Ints:
-    starts, _ = resolution.bounds(rows[:, START], now, cuts)
+    starts, _ = resolution.bounds(rows[:, START], int(now), cuts)
     order, firsts = sorted_groups(starts << ARM_BITS | rows[:, ARM])
     merged = np.add.reduceat(rows[order], firsts, axis=0)
     merged[:, START], merged[:, ARM] = starts[order[firsts]], rows[order[firsts], ARM]
@@ -115,44 +115,55 @@ def _outside(experiment: Experiment, rows: Ints, ends: Ints) -> Ints:
 
 
 def _tally(
-    experiment: Experiment, periods: Ints, replicates: Ints, first: int, arms: int, now: float
+    experiment: Experiment, periods: Ints, replicates: Ints, first: int, arms: int, now: int
 ) -> Tally:
     options = experiment.options
     scale = VALUE_SCALE if options.reward == "value" else 1
-    periods = periods[(periods[:, ARM] >= first) & (periods[:, ARM] < first + arms)]
     starts, ends = PERIODS.bounds(periods[:, START], now, experiment.cuts)
     starts, sample, period = np.unique(starts, return_index=True, return_inverse=True)
-    table = np.zeros((PERIOD_SUMS, len(starts), arms), np.int64)
-    places = period * arms + periods[:, ARM] - first
+    ours = (periods[:, ARM] >= first) & (periods[:, ARM] < first + arms)
+    table = np.zeros((PERIOD_SUMS, 1, max(len(starts), 1), arms))
+    places = (period * arms + periods[:, ARM] - first)[ours]
     for column, total in enumerate(table):
-        np.add.at(total.reshape(-1), places, periods[:, SUMS + column])
+        np.add.at(total.reshape(-1), places, periods[ours, SUMS + column])
 
-    totals = np.zeros((arms, replicates.shape[1] - SUMS), np.int64)
+    totals = np.zeros((arms, replicates.shape[1] - SUMS))
     for arm, row in zip((replicates[:, ARM] - first).tolist(), replicates[:, SUMS:], strict=True):
         if 0 <= arm < arms:
             totals[arm] += row
-    moments = totals.reshape(arms, 1 + options.replicates, -1)
+    kept = moments = totals.reshape(1, arms, 1 + options.replicates, -1)
     split, _ = moment_count(features.width(options.features))
-    xx, xy = moments[:, :, :split], moments[:, :, split:] / scale
-    kept: Ints | Floats = moments
     if options.features and options.half_life_s:
         kept = _discounted(replicates, options.half_life_s, first, arms, now).reshape(moments.shape)
+    shown, clicks, rewards = table[IMPRESSIONS], table[CLICKS], table[REWARDS] / scale
+    zero, none, sums = 0 * shown[:, 0], np.zeros(1), moments[..., split] / scale
+    roots = np.sqrt(clicks * rewards.clip(0)).sum(axis=1)
+    outcomes = {
+        "click": OutcomeCounts(clicks, clicks, clicks[:, :, None], zero, zero, zero, 0 * sums),
+        options.reward: OutcomeCounts(
+            clicks, rewards, rewards[:, :, None], zero, zero, roots, sums
+        ),
+    }
     return Tally(
-        starts=starts,
-        ends=ends[sample],
-        impressions=table[IMPRESSIONS],
-        clicks=table[CLICKS],
-        rewards=table[REWARDS] / scale,
-        inverse_p=table[INVERSE_P] / INVERSE_P_SCALE,
-        inverse_p_squared=table[INVERSE_P_SQUARED] / INVERSE_P_SQUARED_SCALE,
-        counts=xx[:, :, 0],
-        sums=xy[:, :, 0],
-        xx=kept[:, :, :split].astype(np.float64) if options.features else None,
-        xy=kept[:, :, split:] / scale if options.features else None,
+        starts_s=starts[None] if len(starts) else np.zeros((1, 1), np.int64),
+        ends_s=ends[sample][None] if len(starts) else np.zeros((1, 1), np.int64),
+        impressions=shown,
+        compared=shown[:, :, None],
+        logged=zero,
+        gain_squares=zero,
+        weights=table[INVERSE_P] / INVERSE_P_SCALE / arms,
+        squared_weights=table[INVERSE_P_SQUARED] / INVERSE_P_SQUARED_SCALE / arms**2,
+        counts=moments[..., 0],
+        outcomes=outcomes,
+        bids=none,
+        lost=none,
+        lost_share=none,
+        xx=kept[..., :split] if options.features else None,
+        xy=kept[..., split:] / scale if options.features else None,
     )
 
 
-def _discounted(replicates: Ints, half_life_s: float, first: int, arms: int, now: float) -> Floats:
+def _discounted(replicates: Ints, half_life_s: float, first: int, arms: int, now: int) -> Floats:
     """Each arm's sums under exponential forgetting, with age taken from the newest bucket."""
     middles = np.mean(COARSE_BUCKETS.bounds(replicates[:, START], now), axis=0)
     weights = np.exp2((middles - middles.max(initial=0)) / half_life_s)

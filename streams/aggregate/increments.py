@@ -83,7 +83,7 @@ def _group(
     events: _Events, resolution: Resolution, like: Experiment, now: float, sums: int
 ) -> tuple[Ints, Ints, Ints]:
     """The events' order by arm and period, where each such group begins, and a row for each."""
-    starts, _ = resolution.bounds(events.seconds, now, like.cuts)
+    starts, _ = resolution.bounds(events.seconds, int(now), like.cuts)
     earliest = starts.min()
     order, firsts = sorted_groups(events.arms * (starts.max() - earliest + 1) + (starts - earliest))
     rows = np.zeros((len(firsts), SUMS + sums), np.int64)

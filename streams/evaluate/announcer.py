@@ -24,6 +24,7 @@ _CHANGES_TOLD = 10  # So that an alert fits a chat message.
 _KINDS = {
     "pause": "paused",
     "resume": "resumed",
+    "reopen": "reopened",
     "archive": "archived",
     "disable": "disabled",
     "enable": "enabled",

@@ -15,10 +15,11 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from selector.analysis.learning import believe
+from selector.analysis.learning import beliefs, decide
 from selector.analysis.report import Assessment, assess
 from selector.bandit.belief import Belief
 from selector.errors import StaleRevision, Unavailable
+from selector.experiments.changes import reopen
 from selector.experiments.experiment import Experiment
 from selector.kafka.clients import Message
 from selector.kafka.control import ControlLog
@@ -104,11 +105,11 @@ class Evaluator:
         experiments = [self.control.numbered[number] for number in numbers]
         stored, progress = await self.store.rows(experiments)
         began = time.thread_time()
-        beliefs: dict[str, Belief] = {}
+        learned: dict[str, Belief] = {}
         assessed: list[tuple[Experiment, Assessment]] = []
         for experiment, rows in zip(experiments, stored, strict=True):
             try:
-                beliefs[experiment.name], assessment = self._compute(
+                learned[experiment.name], assessment = self._compute(
                     experiment, rows, now, progress.watermark
                 )
             except Exception as error:  # One experiment must not stop the rest, nor the counting.
@@ -116,7 +117,7 @@ class Evaluator:
             else:
                 assessed += [(experiment, assessment)] if assessment else []
         spent_s = time.thread_time() - began
-        await self.store.publish_beliefs(beliefs)
+        await self.store.publish_beliefs(learned)
         if assessed:
             await self._publish(assessed, now)
         for experiment, assessment in assessed:
@@ -128,9 +129,9 @@ class Evaluator:
     ) -> tuple[Belief, Assessment | None]:
         entry, tallies = self._schedule[experiment.number], rows.tallies(experiment, now)
         if now < entry.due_at:
-            return believe(experiment, tallies.tally, now), None
-        assessment = assess(experiment, *tallies, now, watermark)
-        entry.schedule(experiment, tallies.tally, now, watermark)
+            return beliefs([experiment], decide([experiment], tallies.tally, watermark))[0], None
+        [assessment] = assess([experiment], *tallies, now, watermark)
+        entry.postpone(now, assessment.changes_at)
         return assessment.belief, assessment
 
     async def _report_failure(self, experiment: Experiment, error: Exception, now: float) -> None:
@@ -164,12 +165,16 @@ class Evaluator:
         if (entry.state, assessment.report.state) == ("measuring", "running"):
             await self.publisher.alerts([_running(experiment)])
         entry.state = assessment.report.state
-        for warning in assessment.warnings:
+        for warning in assessment.report.warnings:
             await self.alerter.send(warning.kind, warning.message, name, warning.arm)
-        if assessment.verdict:
-            stopped = replace(experiment, verdict=assessment.verdict)
-            with contextlib.suppress(StaleRevision):
-                await self.control.change(name, "verdict", lambda _: stopped, experiment.revision)
+        if assessment.reopening:
+            await self._record("reopen", reopen(experiment, assessment.reopening))
+        elif assessment.verdict:
+            await self._record("verdict", replace(experiment, verdict=assessment.verdict))
+
+    async def _record(self, action: str, changed: Experiment) -> None:
+        with contextlib.suppress(StaleRevision):
+            await self.control.change(changed.name, action, lambda _: changed, changed.revision)
 
     async def _throttle(self, spent_s: float) -> None:
         """Leaves most of the core to intake and the aggregator."""

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 from selector.analysis.report.schema import Report
-from selector.bandit.counts.tally import Tally
 from selector.experiments.experiment import Experiment
 from selector.store.store import TrendPoint
 
@@ -17,7 +16,7 @@ _TREND_STEPS = 50  # A point is kept each time the experiment has grown older by
 class ScheduleEntry:
     assessed_at: float = 0
     due_at: float = 0
-    due_watermark: float = math.inf  # When its next click window closes.
+    due_watermark: float = math.inf  # When a window next closes.
     published: bytes = b""
     state: str = ""
     trend_at: float = 0
@@ -26,18 +25,8 @@ class ScheduleEntry:
     def bring_forward(self, every_s: float = ASSESS_S) -> None:
         self.due_at = min(self.due_at, self.assessed_at + every_s)
 
-    def postpone(self, now: float) -> None:
-        self.assessed_at, self.due_at, self.due_watermark = now, now + _SWEEP_S, math.inf
-
-    def schedule(self, experiment: Experiment, tally: Tally, now: float, watermark: float) -> None:
-        """With no new event, only a closing window or min_duration_s can bring a verdict."""
-        self.postpone(now)
-        closes = tally.ends + experiment.options.click_window_s
-        old_enough = experiment.created_at + experiment.options.min_duration_s
-        if old_enough > now:
-            self.due_at = min(self.due_at, old_enough)
-        moments = [*closes[closes > watermark][:1].tolist(), old_enough]
-        self.due_watermark = min((each for each in moments if each > watermark), default=math.inf)
+    def postpone(self, now: float, watermark: float = math.inf) -> None:
+        self.assessed_at, self.due_at, self.due_watermark = now, now + _SWEEP_S, watermark
 
     def trend_point(self, experiment: Experiment, report: Report, now: float) -> TrendPoint | None:
         step_s = (now - experiment.created_at) / _TREND_STEPS

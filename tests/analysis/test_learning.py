@@ -3,30 +3,35 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from selector.analysis.learning import believe
-from selector.bandit.inference.estimate import estimate
+from selector.analysis.learning import beliefs, decide
 from selector.bandit.matching import shares, win_chances
-from selector.bandit.rules import Prior, Rules
+from selector.bandit.rules import Prior
 from tests.support.tallies import START, experiment_of, tally_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
+def believe(experiment, tally, now):
+    return beliefs([experiment], decide([experiment], tally, now))[0]
+
+
 def served(impressions, clicks, **options):
     tally = tally_of(impressions, clicks)
-    belief = believe(experiment_of(len(tally.counts), **options), tally, START)
+    belief = believe(experiment_of(tally.counts.shape[1], **options), tally, START)
     return shares(belief.rates, belief.measuring, floor=0, epsilon=belief.epsilon)
 
 
 def posterior_of(tally, **rules):
-    return estimate(tally, Rules(**rules), np.ones(len(tally.counts), bool)).posterior
+    return decide(
+        [experiment_of(tally.counts.shape[1], **rules)], tally, START
+    ).known.posterior.pick(0)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_on_steady_traffic_shares_are_those_of_drawing_a_stored_replicate_per_arm(seed):
     shown = np.tile([300, 500, 900, 400], (40, 1))
     tally = tally_of(shown, np.random.default_rng(seed).binomial(shown, 0.01), seed=seed)
-    literal = win_chances(tally.sums[:, 1:] / tally.counts[:, 1:])
+    literal = win_chances(tally.outcomes["click"].sums[0, :, 1:] / tally.counts[0, :, 1:])
     belief = believe(experiment_of(4), tally, START)
     assert win_chances(belief.rates) == pytest.approx(literal, abs=0.02)
 
@@ -65,11 +70,9 @@ def test_impressions_too_young_to_be_clicked_do_not_count_against_a_new_arm():
 
 
 @pytest.mark.parametrize("periods", [1, 10])
-def test_arms_sent_one_after_the_other_are_compared_on_their_totals(periods):
-    shown = np.repeat(np.eye(3), periods, axis=0) * 4000
-    posterior = posterior_of(tally_of(shown, shown * [0.01, 0.03, 0.02]))
-    assert posterior.mean == pytest.approx([0.01, 0.03, 0.02], rel=0.02)
-    assert posterior.clicks == pytest.approx(np.array([40, 120, 80]) * periods, rel=0.3)
+def test_arms_that_never_ran_together_are_not_compared(periods):
+    shown = np.repeat(np.eye(3), periods, axis=0) * 40_000
+    assert served(shown, shown * [0.01, 0.03, 0.02]).min() > 0.15
 
 
 def test_more_arms_than_periods_give_the_same_answer_as_fewer():
@@ -118,6 +121,7 @@ def test_ucb1_prefers_the_arm_that_it_knows_least():
 @pytest.mark.parametrize("reward", ["click", "value"])
 def test_replicates_emptied_by_an_exclusion_leave_the_periods_to_decide(reward):
     tally = tally_of([5000, 5000], [50, 70])
-    tally = replace(tally, counts=0 * tally.counts, sums=0 * tally.sums)
+    emptied = {name: replace(each, sums=0 * each.sums) for name, each in tally.outcomes.items()}
+    tally = replace(tally, counts=0 * tally.counts, outcomes=emptied)
     belief = believe(experiment_of(2, reward=reward), tally, START)
     assert win_chances(belief.rates)[1] == pytest.approx(0.96, abs=0.04)

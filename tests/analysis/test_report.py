@@ -20,8 +20,8 @@ CLEAR = tally_of(np.full((10, 2), 1000), [[10, 30]] * 10)
 
 
 def assessed(tally=CLEAR, experiment=None, watermark=LATER, held=None, **options):
-    experiment = experiment or experiment_of(len(tally.counts), **options)
-    return assess(experiment, tally, held, LATER, watermark)
+    experiment = experiment or experiment_of(tally.counts.shape[1], **options)
+    return assess([experiment], tally, held, LATER, watermark)[0]
 
 
 def with_arm(experiment, row, **changes):
@@ -32,16 +32,26 @@ def with_arm(experiment, row, **changes):
 
 def with_one_unit(tally, row, clicks, value):
     """Adds a unit that clicked every one of its impressions, spread evenly over the periods."""
-    joined = np.r_[1, np.arange(100) % 2] * np.eye(len(tally.counts), dtype=int)[row][:, None]
-    added = np.diff(np.linspace(0, clicks, len(tally.starts) + 1).astype(int))[:, None]
+    joined = np.r_[1, np.arange(100) % 2] * np.eye(tally.counts.shape[1])[row][:, None]
+    added = np.diff(np.linspace(0, clicks, tally.starts_s.size + 1).astype(int))[:, None]
     added = added * joined[:, 0]
+
+    def more(counts, value):
+        return with_counts(
+            counts,
+            events=counts.events + added,
+            totals=counts.totals + added * value,
+            compared=counts.compared + added[:, None] * value,
+            roots=counts.roots + added.sum(axis=0) * value**0.5,
+            sums=counts.sums + clicks * value * joined,
+        )
+
     return with_counts(
         tally,
         impressions=tally.impressions + added,
-        clicks=tally.clicks + added,
-        rewards=tally.rewards + added * value,
+        compared=tally.compared + added[:, None],
         counts=tally.counts + clicks * joined,
-        sums=tally.sums + clicks * value * joined,
+        outcomes={n: more(c, value if n == "value" else 1) for n, c in tally.outcomes.items()},
     )
 
 
@@ -148,13 +158,13 @@ def test_one_huge_value_crowns_nothing():
 @pytest.mark.parametrize("unit", [1e-4, 1e4])
 def test_the_currency_of_values_changes_nothing(unit):
     tally = tally_of([9000, 9000], [90, 105])
-    scaled = with_counts(tally, rewards=tally.rewards * unit, sums=tally.sums * unit)
+    scaled = tally_of([9000, 9000], [90, 105], value=unit)
     ours, theirs = (assessed(each, reward="value").report.arms[1] for each in (tally, scaled))
     assert (ours.pbest, ours.probability) == pytest.approx((theirs.pbest, theirs.probability))
 
 
 def test_of_two_losses_the_smaller_wins():
-    losses = with_counts(CLEAR, rewards=-CLEAR.rewards, sums=-CLEAR.sums)
+    losses = tally_of(np.full((10, 2), 1000), [[10, 30]] * 10, value=-1)
     assert assessed(losses, reward="value").verdict.winner == "a"
 
 
@@ -167,19 +177,19 @@ def test_lift_is_over_the_control_if_there_is_one():
 
 
 def test_clicks_gained_are_those_beyond_an_even_split():
-    report = assessed(tally_of([10_000, 90_000], [100, 2700])).report
+    report = assessed(tally_of([10_000, 90_000], [100, 2700], probabilities=[0.1, 0.9])).report
     assert report.clicks_gained == pytest.approx(2800 - 2000, rel=0.01)
 
 
 def test_the_holdout_gives_the_lift_of_all_other_traffic():
-    held = tally_of(np.full((8, 1), 1000), np.full((8, 1), 10))
+    held = tally_of([[1000]] * 8 + [[0]] * 2, [[10]] * 8 + [[0]] * 2)
     holdout = assessed(held=held, holdout=0.1).report.holdout
     assert (holdout.impressions, holdout.clicks, holdout.lift_established) == (8000, 80, True)
     assert holdout.lift == pytest.approx(1, abs=0.05)
 
 
 @given(
-    st.tuples(st.integers(0, 8), st.integers(1, 4)).flatmap(
+    st.tuples(st.integers(1, 8), st.integers(1, 4)).flatmap(
         lambda shape: st.tuples(
             arrays(np.int64, shape, elements=st.sampled_from([0, 1, 2000, 10**9])),
             arrays(float, shape, elements=st.sampled_from([0, 0.01, 1])),

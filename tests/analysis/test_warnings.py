@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from selector.analysis.report import assess
-from tests.support.tallies import START, experiment_of, tally_of
+from tests.support.tallies import START, assess_one, experiment_of, tally_of
 
 PERIODS = 60
 END = START + 10 * PERIODS
@@ -17,11 +16,11 @@ def assessed(levels=1, *, size=3000, seed=0, seen=1, experiment=None, watermark=
     chances = rng.dirichlet([0.7] * 3, PERIODS) * 0.97 + 0.01
     shown = rng.binomial(rng.multinomial(size, chances), seen)
     tally = tally_of(shown, rng.binomial(shown, RATES * levels), seed=seed, probabilities=chances)
-    return assess(experiment or experiment_of(3), tally, None, watermark, watermark)
+    return assess_one(experiment or experiment_of(3), tally, watermark)
 
 
 def warned(*args, **kwargs):
-    return [(each.kind, each.arm) for each in assessed(*args, **kwargs).warnings]
+    return [(each.kind, each.arm) for each in assessed(*args, **kwargs).report.warnings]
 
 
 @pytest.mark.parametrize("size", [100, 3000, 1_000_000])
@@ -37,7 +36,7 @@ def test_ordinary_traffic_raises_no_warning(levels, size):
 def test_silence_holds_the_verdict():
     assert assessed().verdict
     result = assessed(TIME < 55)
-    assert [each.kind for each in result.warnings] == ["click_silence"]
+    assert [each.kind for each in result.report.warnings] == ["click_silence"]
     assert result.verdict is None and "on hold" in result.report.why_not_stopped
 
 
@@ -52,7 +51,7 @@ def test_never_a_click_is_silence_too():
 
 def test_a_surge_on_one_arm_holds_the_verdict_after_it_has_passed():
     result = assessed(np.where((TIME // 3 == 10) & (np.arange(3) == 0), 30, 1))
-    (surge,) = (each for each in result.warnings if each.kind == "click_surge")
+    (surge,) = (each for each in result.report.warnings if each.kind == "click_surge")
     assert surge.arm == "a" and result.verdict is None
 
 
@@ -62,12 +61,12 @@ def test_a_surge_on_all_arms_names_none():
 
 def test_an_arm_that_had_no_click_at_first_is_no_surge_when_it_wins():
     tally = tally_of([[1000, 1000]] + [[2000, 2000]] * 5, [[10, 0]] + [[20, 200]] * 5)
-    assert assess(experiment_of(2), tally, None, END + 1800, END + 1800).verdict.winner == "b"
+    assert assess_one(experiment_of(2), tally, END + 1800).verdict.winner == "b"
 
 
 def test_an_arm_that_fades_alone_is_tiring_and_holds_nothing():
     result = assessed(np.where((TIME > 30) & (np.arange(3) == 2), 0.4, 1), size=20_000)
-    assert [(each.kind, each.arm) for each in result.warnings] == [("tiring_arm", "c")]
+    assert [(each.kind, each.arm) for each in result.report.warnings] == [("tiring_arm", "c")]
     assert "on hold" not in result.report.why_not_stopped
 
 

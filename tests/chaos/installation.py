@@ -127,5 +127,5 @@ class Installation:
             assert stored["arms"][k]["counts"] == xx[1:, 0].tolist()
             assert stored["arms"][k]["sums"] == (xy[1:, 0] / scale).tolist()
             if experiment.options.features:
-                assert np.array_equal(tally.xx[k], xx)
-                assert np.array_equal(tally.xy[k], xy)
+                assert np.array_equal(tally.xx[0, k], xx)
+                assert np.array_equal(tally.xy[0, k], xy)

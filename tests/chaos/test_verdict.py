@@ -18,7 +18,7 @@ from tests.support.waiting import wait_for
 def decided_but_unevaluated(install):
     """Clear counts whose click windows have closed, a threshold, and no worker."""
     run, arms = install(grace_s=300), ["good", "poor"]
-    spec = {"arms": arms, "click_window_s": 2}
+    spec = {"arms": arms, "click_window_s": 2, "min_duration_s": 0}
     run.http.put("/v1/experiments/home", json=spec | {"stop_threshold": None}).raise_for_status()
     shown = [{"decision_id": n, "experiment": "home", "arm": arms[n % 2]} for n in range(6000)]
     clicks = [{"decision_id": n} for n in (*range(0, 6000, 20), *range(1, 6000, 200))]

@@ -74,7 +74,7 @@ def test_a_damaged_block_is_refused_or_applies_with_its_accounting_whole(record)
 def test_every_spelling_of_a_time_is_the_same_time(ts):
     shard = MemoryShard()
     shard.send(impression(1, ts))
-    assert shard.tally.starts.tolist() == [NOW - 30]
+    assert shard.tally.starts_s[0].tolist() == [NOW - 30]
 
 
 @pytest.mark.parametrize(

@@ -163,7 +163,8 @@ def test_resume_sets_a_verdict_aside_and_says_when(stopped):
 
 def test_stop_promotes_a_waiting_verdict_or_overrules_it(stopped):
     waiting = replace(stopped, verdict=replace(stopped.verdict, promoted=False))
-    assert changes.stop(waiting, "a", NOW + 1) == stopped
+    assert changes.stop(waiting, "a", NOW + 1, named=False) == stopped
+    assert stopped.watched_winner == "a" and not changes.stop(waiting, "a", NOW).watched_winner
     assert changes.stop(waiting, "b", NOW).verdict == Verdict(winner="b", reason="manual", at=NOW)
 
 

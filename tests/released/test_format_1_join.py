@@ -49,11 +49,12 @@ async def test_format_1_opens_whole_and_its_join_goes_on(settings):
 
     dispositions = {name: count for name, count in shard.head.accounting.items() if count}
     assert dispositions == {"read": 11, "counted": 7, "duplicate": 2, "rejected": 2}
-    assert (home.impressions.tolist(), home.clicks.tolist()) == ([[1, 2]], [[1, 1]])
+    clicks = home.outcomes["click"]
+    assert (home.impressions[0].tolist(), clicks.events[0].tolist()) == ([[1, 2]], [[1, 1]])
     # One unit clicked both arms: a in the stored state, and b in the block applied now.
-    assert home.sums.tolist() == [[1, 0, 0, 0, 1]] * 2
-    assert home.counts.tolist() == [[1, 0, 0, 0, 1], [2, 0, 1, 0, 2]]
-    assert shop.xy[0, 0].tolist() == [2.5, 2.5 * 60]
+    assert clicks.sums[0].tolist() == [[1, 0, 0, 0, 1]] * 2
+    assert home.counts[0].tolist() == [[1, 0, 0, 0, 1], [2, 0, 1, 0, 2]]
+    assert shop.xy[0, 0, 0].tolist() == [2.5, 2.5 * 60]
     assert control.experiments["home"].verdict.winner == "b"
     assert {each.name: each for each in feed.experiments} == control.experiments
     assert (feed.beliefs["home"].rates.shape, trend[0].probability) == ((2, 4), [0, 1])

@@ -35,7 +35,7 @@ async def test_a_repeated_commit_counts_once_and_a_stale_one_not_at_all(store):
     with pytest.raises(HeadMoved):
         await shard.commit(EMPTY, replace(EMPTY, offset=2), update)
     tally = await store.tally(memory.experiments[1], NOW)
-    assert (tally.impressions.sum(), tally.clicks.sum()) == (1, 1)
+    assert (tally.impressions.sum(), tally.outcomes["click"].events.sum()) == (1, 1)
 
 
 async def test_a_commit_to_a_full_redis_writes_nothing(store, own_redis):

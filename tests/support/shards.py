@@ -102,7 +102,9 @@ class MemoryShard:
     @property
     def totals(self):
         """Impressions and clicks of each arm."""
-        return self.tally.impressions.sum(0).tolist(), self.tally.clicks.sum(0).tolist()
+        return self.tally.impressions[0].sum(0).tolist(), self.tally.outcomes["click"].events[
+            0
+        ].sum(0).tolist()
 
     @property
     def dispositions(self):

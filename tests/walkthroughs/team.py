@@ -24,7 +24,9 @@ class Team:
 
     def apply(self, *flags, **definition):
         path = self.folder / "experiments.json"
-        path.write_text(json.dumps({self.name: {"click_window_s": 1, **definition}}))
+        path.write_text(
+            json.dumps({self.name: {"click_window_s": 1, "min_duration_s": 0, **definition}})
+        )
         return adpick(self.settings, "apply", path, *flags)
 
     def run(self, command, *args, **options):

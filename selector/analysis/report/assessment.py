@@ -1,22 +1,22 @@
-"""The slow recomputation: one pure function from counts to report, belief and verdict."""
+"""The slow recomputation: one pure function from counts to reports, beliefs and verdicts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from selector.analysis.learning import belief_from, live_arms
-from selector.analysis.report.lifts import gain_over_even_split, holdout_of, lift_of, live_names
-from selector.analysis.report.schema import ArmReport, Curve, Report, State, Warning
-from selector.analysis.report.verdicts import closed_view, established, judge
+from selector.analysis.learning import beliefs, decide
+from selector.analysis.report.arms import ArmTable
+from selector.analysis.report.lifts import Lifts, holdouts
+from selector.analysis.report.schema import ArmReport, Report, State
+from selector.analysis.report.verdicts import Verdicts
 from selector.analysis.report.warnings import find_warnings
+from selector.bandit.arrays import Floats
 from selector.bandit.belief import Belief
 from selector.bandit.contextual.segments import Segment, segments
-from selector.bandit.counts.tally import Tally
-from selector.bandit.inference.comparison import Standing, standing, value_remaining
-from selector.bandit.inference.estimate import Estimate, estimate
-from selector.bandit.inference.posterior import Posterior
-from selector.experiments.experiment import Experiment, Verdict
-from selector.policy.document import traffic_shares
+from selector.bandit.counts.tally import CLICK, Tally
+from selector.bandit.decision import Decision
+from selector.experiments.experiment import Experiment, Reopening, Verdict
 
 
 @dataclass(frozen=True)
@@ -24,50 +24,78 @@ class Assessment:
     report: Report  # Of the experiment as given: a new verdict shows once it has been recorded.
     belief: Belief
     verdict: Verdict | None  # Set only if the experiment should stop now.
-    warnings: list[Warning]
+    reopening: Reopening | None  # Set only if its verdict or older evidence should be set aside.
+    changes_at: float  # The watermark at which, with no new event, the report next changes.
 
 
 def assess(
-    experiment: Experiment, tally: Tally, holdout: Tally | None, now: float, watermark: float
-) -> Assessment:
-    """`watermark` is the time up to which both input topics have been counted."""
-    options, live = experiment.options, live_arms(experiment)
-    known = estimate(tally, options, live)
-    belief, posterior = belief_from(experiment, known), known.posterior.pick(live)
-    ranks, closed = standing(posterior), closed_view(experiment, known, watermark)
-    warnings = find_warnings(experiment, known, watermark)
-    outcome = judge(experiment, closed, ranks.pbest, warnings, now)
-    arms = _arms(experiment, known, ranks, belief, now)
-    leader, started = int(ranks.leader), bool(len(tally.starts))
-    gain = gain_over_even_split(experiment, tally, known.posterior.mean)
-    final = experiment.verdict if experiment.verdict and experiment.verdict.promoted else None
-    report = Report(
-        name=experiment.name,
-        revision=experiment.revision,
-        state=_state(experiment, arms),
-        winner=final.winner if final else None,
-        stop_reason=final.reason if final else None,
-        arms=arms,
-        impressions=sum(arm.impressions for arm in arms),
-        clicks=sum(arm.clicks for arm in arms),
-        forced_impressions=options.forced_impressions,
-        leader=live_names(experiment)[leader] if started else None,
-        lift=lift_of(experiment, posterior, leader) if started else None,
-        lift_established=established(experiment, closed, leader),
-        value_remaining=float(value_remaining(posterior, ranks.leader)) if started else None,
-        why_not_stopped="It is about to stop." if isinstance(outcome, Verdict) else outcome,
-        clicks_gained=gain if options.reward == "click" else None,
-        value_gained=gain if options.reward == "value" else None,
-        holdout=holdout_of(experiment, tally, holdout, watermark),
-        verdict=experiment.verdict,
-        pinned=experiment.pinned,
-        exclusions=experiment.exclusions,
-        warnings=warnings,
-        segments=_segments(experiment, tally, belief),
-        options=options,
-        created_at=experiment.created_at,
+    experiments: Sequence[Experiment],
+    tally: Tally,
+    holdout: Tally | None,
+    now: float,
+    watermark: float,
+) -> list[Assessment]:
+    """The experiments share a `batch_key`. The input has been counted up to `watermark`."""
+    decision = decide(experiments, tally, watermark)
+    warnings = find_warnings(experiments, decision)
+    held = holdouts(decision, holdout, experiments[0].options.holdout)
+    table, lifts, verdicts = ArmTable(decision), Lifts(decision), Verdicts(decision, now)
+    changes_at, by_clicks = _next_change(decision).tolist(), decision.rules.reward == CLICK
+    assessments = []
+    for member, belief in enumerate(beliefs(experiments, decision)):
+        experiment = experiments[member]
+        arms = table.arms(member, experiment, belief, now)
+        impressions = sum(arm.impressions for arm in arms)
+        ranked = impressions > 0 and not experiment.options.features
+        final = experiment.verdict if experiment.verdict and experiment.verdict.promoted else None
+        reopening = verdicts.reopening(member, experiment)
+        verdict, why_not, days = verdicts.verdict(member, experiment, warnings[member])
+        gain, gain_interval = lifts.gain(member)
+        report = Report(
+            name=experiment.name,
+            revision=experiment.revision,
+            state=_state(experiment, arms),
+            winner=final.winner if final else None,
+            stop_reason=final.reason if final else None,
+            arms=arms,
+            impressions=impressions,
+            clicks=sum(arm.clicks for arm in arms),
+            forced_impressions=experiment.options.forced_impressions,
+            leader=lifts.leader(member, experiment) if ranked else None,
+            lift=lifts.lift(member, experiment) if ranked else None,
+            lift_established=ranked and lifts.established[member],
+            value_remaining=lifts.value_remaining[member] if ranked else None,
+            why_not_stopped=why_not,
+            days_to_verdict=days,
+            clicks_gained=gain if by_clicks else None,
+            value_gained=None if by_clicks else gain,
+            gained_interval=gain_interval,
+            holdout=held[member],
+            verdict=experiment.verdict,
+            reopened=experiment.reopened,
+            pinned=experiment.pinned,
+            exclusions=experiment.exclusions,
+            warnings=warnings[member],
+            segments=_segments(experiment, tally, member, belief),
+            options=experiment.options,
+            created_at=experiment.created_at,
+        )
+        verdict = None if reopening else verdict
+        assessments.append(Assessment(report, belief, verdict, reopening, changes_at[member]))
+    return assessments
+
+
+def _next_change(decision: Decision) -> Floats:
+    """When a period next becomes old enough for a warning, a guardrail or a verdict."""
+    rules, watermark = decision.rules, decision.watermark
+    names = {CLICK, rules.reward, *(guardrail.outcome for guardrail in rules.guardrails)}
+    ages = [decision.troubles.mature_after_s, *map(rules.closes_after_s, names)]
+    ends = np.where(decision.tally.impressions.any(axis=-1), decision.tally.ends_s, -np.inf)
+    moments = [ends + age for age in ages]
+    moments += [ends + (watermark - decision.settled_s(name))[:, None] for name in names]
+    return np.asarray(
+        np.min(moments, axis=(0, 2), where=np.greater(moments, watermark), initial=np.inf)
     )
-    return Assessment(report, belief, outcome if isinstance(outcome, Verdict) else None, warnings)
 
 
 def _state(experiment: Experiment, arms: list[ArmReport]) -> State:
@@ -80,50 +108,9 @@ def _state(experiment: Experiment, arms: list[ArmReport]) -> State:
     return "measuring" if any(arm.measuring for arm in arms) else "running"
 
 
-def _arms(
-    experiment: Experiment, known: Estimate, ranks: Standing, belief: Belief, now: float
-) -> list[ArmReport]:
-    tally, posterior = known.tally, known.posterior
-    pbest = np.zeros(len(experiment.arms))
-    pbest[live_arms(experiment)] = ranks.pbest
-    shown, clicks = tally.impressions.sum(axis=0).tolist(), tally.clicks.sum(axis=0).tolist()
-    values, intervals = tally.rewards.sum(axis=0).tolist(), posterior.interval().tolist()
-    losses = np.maximum(ranks.best - posterior.mean, 0).tolist()
-    shares, curves = traffic_shares(experiment, belief, now), _curves(posterior)
-    return [
-        ArmReport(
-            name=arm.name,
-            impressions=shown[row],
-            clicks=clicks[row],
-            ctr=clicks[row] / max(shown[row], 1),
-            interval=tuple(intervals[row]),
-            pbest=round(float(pbest[row]), 12),
-            expected_loss=losses[row],
-            probability=float(shares[arm.name]),
-            posterior=curves[row],
-            value=values[row] if experiment.options.reward == "value" else None,
-            measuring=arm.live and bool(belief.measuring[row]),
-            retired=arm.retired,
-            disabled=arm.disabled,
-            payload=arm.payload,
-        )
-        for row, arm in enumerate(experiment.arms)
-    ]
-
-
-def _curves(posterior: Posterior) -> list[Curve]:
-    moments = list(zip(posterior.mean.tolist(), posterior.sd.tolist(), strict=True))
-    if posterior.size is None:
-        return [Curve("normal", mean, sd) for mean, sd in moments]
-    return [
-        Curve("beta", mean, sd, mean * size, (1 - mean) * size)
-        for (mean, sd), size in zip(moments, posterior.size.tolist(), strict=True)
-    ]
-
-
-def _segments(experiment: Experiment, tally: Tally, belief: Belief) -> list[Segment]:
+def _segments(experiment: Experiment, tally: Tally, member: int, belief: Belief) -> list[Segment]:
     if tally.xx is None or belief.models is None:
         return []
     names = [arm.name for arm in experiment.arms]
     rows = [row for row, arm in enumerate(experiment.arms) if arm.live]
-    return segments(experiment.options.features, tally.xx, belief.models, names, rows)
+    return segments(experiment.options.features, tally.xx[member], belief.models, names, rows)

@@ -1,14 +1,24 @@
-"""The report as it is published. Rates are rewards per impression: clicks, or their value."""
+"""The report as it is published. Rates are rewards per impression."""
 
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from selector.bandit.contextual.segments import Segment
-from selector.experiments.experiment import Exclusion, Options, StopReason, Verdict
+from selector.experiments.experiment import Exclusion, Options, Reopening, StopReason, Verdict
 
 State = Literal["measuring", "running", "paused", "stopped", "archived"]
-WarningKind = Literal["tiring_arm", "traffic_mismatch", "click_silence", "click_surge"]
+WarningKind = Literal[
+    "tiring_arm",
+    "traffic_mismatch",
+    "click_silence",
+    "click_surge",
+    "click_drop",
+    "events_lost",
+    "guardrail",
+    "no_values",
+    "not_compared",
+]
 
 
 class Curve(Struct, frozen=True, omit_defaults=True):
@@ -21,6 +31,29 @@ class Curve(Struct, frozen=True, omit_defaults=True):
     beta: float | None = None
 
 
+class OutcomeReport(Struct, frozen=True):
+    events: int
+    total: float
+    rate: float  # Per impression, once all that is still to come has come.
+    interval: tuple[float, float]  # 95%, of `rate`
+    to_come: float  # The estimated share of these impressions' events that has not yet arrived.
+
+    @classmethod
+    def of(
+        cls, events: float, total: float, rate: float, low: float, high: float, to_come: float
+    ) -> "OutcomeReport":
+        return cls(round(events), round(total, 6), rate, (low, high), round(to_come, 3))
+
+
+class GuardrailReport(Struct, frozen=True, kw_only=True):
+    outcome: str
+    min_lift: float | None
+    max_lift: float | None
+    lift: float  # Over the control.
+    interval: tuple[float, float]
+    state: Literal["open", "passed", "breached"]
+
+
 class ArmReport(Struct, kw_only=True):
     name: str
     impressions: int
@@ -31,7 +64,9 @@ class ArmReport(Struct, kw_only=True):
     expected_loss: float
     probability: float
     posterior: Curve | None = None  # Allows for drift, repeat visitors, forgetting and the prior.
-    value: float | None = None  # The clicks' total value, where that is the reward.
+    value: float | None = None  # The total reward where that is not clicks, or revenue from bids.
+    outcomes: dict[str, OutcomeReport] = {}
+    guardrails: list[GuardrailReport] = []
     measuring: bool = False
     retired: bool = False
     disabled: bool = False
@@ -62,6 +97,7 @@ class Warning(Struct, frozen=True):
     kind: WarningKind
     arm: str | None
     message: str
+    span: tuple[int, int] | None = None  # The impressions concerned, in epoch seconds.
 
 
 class Report(Struct, kw_only=True):
@@ -81,10 +117,13 @@ class Report(Struct, kw_only=True):
     lift_established: bool  # Anytime-valid, on impressions whose click window has closed.
     value_remaining: float | None
     why_not_stopped: str | None
-    clicks_gained: float | None  # Estimated, over an even split.
-    value_gained: float | None  # The same, where the reward is value.
+    days_to_verdict: float | None  # A rough estimate, at the traffic so far.
+    clicks_gained: float | None  # Over an even split, by inverse propensity scoring.
+    value_gained: float | None  # The same, where the reward is not clicks.
+    gained_interval: tuple[float, float] | None  # 95%, of whichever of those is given.
     holdout: Holdout | None
     verdict: Verdict | None  # Also one that waits for an operator.
+    reopened: Reopening | None  # The last time that the service set a verdict or evidence aside.
     pinned: str | None
     exclusions: tuple[Exclusion, ...]
     warnings: list[Warning]

@@ -1,6 +1,6 @@
-"""Regressions for all arms at once: shared weights, plus each arm's own departure from them.
+"""A linear mixed model: weights that all arms share, plus each arm's random effects.
 
-The shared weights have a standard normal prior, and a departure has a normal one with a given
+The shared weights have a standard normal prior, and the random effects a normal one with a given
 covariance, which may be singular. Arrays have a leading axis of N cases, solved side by side.
 """
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from selector.bandit.arrays import Floats
 
-_MOST_DATA = 1e9  # As a multiple of the prior.
+_MOST_DATA = 1e9  # As a multiple of the prior. Doubles then keep seven digits of the prior.
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,28 @@
 
 import functools
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from selector.bandit.arrays import Flags, Floats, Ints
-from selector.bandit.inference.posterior import Posterior, normal_scores
-from selector.bandit.inference.time_effects import TINY
+from selector.bandit.arrays import TINY, Flags, Floats, Ints
+from selector.bandit.inference.posterior import Z_95, Posterior, normal_scores
 
+T = TypeVar("T", bound=np.generic)
+
+# The grid of the integration: these scores of the arms with the highest lower bounds. They give
+# pbest to within about 0.002.
 _SCORES = np.linspace(-4.5, 4.5, 25)
-_CLOSELY_FOLLOWED = 4
-_DRAWS = 1000
+_CLOSELY_FOLLOWED = 3
+_DRAWS = 400  # Stratified, they give the value remaining to within about a tenth of itself.
+
+# The sequential test has most power for lifts of this size. It is valid for any.
 _EXPECTED_LIFT = 0.25
+
+# Lifts in online experiments are mostly small and now and then large (Azevedo et al., 2020), so
+# their prior is a Cauchy distribution. Half of it lies within this lift.
+_USUAL_LIFT = 0.04
 
 
 @dataclass(frozen=True)
@@ -20,96 +31,144 @@ class Standing:
     pbest: Floats  # [..., K]
     best: Floats  # [...] the expected reward of whichever arm is best
 
-    @property
+    @functools.cached_property
     def leader(self) -> Ints:
         return np.asarray(self.pbest.argmax(axis=-1))
 
 
-def standing(posterior: Posterior) -> Standing:
+def standing(posterior: Posterior, among: Flags | bool = True) -> Standing:
     """Integrates over where the best reward lies, on a grid that is fine where the leaders are."""
-    grid = _grid(*posterior.normal)
-    below = posterior.below(grid) + TINY
-    best_in_cell = np.diff(below.prod(axis=-2), axis=-1)
+    among = np.broadcast_to(among, posterior.mean.shape)
+    grid = _grid(posterior, among)
+    below = np.where(among[..., None], posterior.below(grid) + TINY, 1)
+    best_in_cell = np.diff(below.prod(axis=-2), axis=-1) + TINY
     best_in_cell /= best_in_cell.sum(axis=-1, keepdims=True)
     # Given that the best lies in a cell, it is an arm in proportion to that arm's reverse hazard.
     hazards = (below[..., 1:] - below[..., :-1]) / (below[..., 1:] + below[..., :-1])
-    pbest = hazards @ (best_in_cell / (hazards.sum(axis=-2) + TINY))[..., None]
-    best = np.vecdot(best_in_cell, posterior.from_normal((grid[..., 1:] + grid[..., :-1]) / 2))
-    return Standing(pbest[..., 0].clip(0, 1), np.maximum(best, posterior.mean.max(axis=-1)))
+    hazards += among[..., None] * TINY
+    pbest = hazards @ (best_in_cell / (hazards.sum(axis=-2) + TINY**2))[..., None]
+    best = np.vecdot(best_in_cell, grid[..., 1:] + grid[..., :-1]) / 2
+    highest = np.where(among, posterior.mean, -np.inf).max(axis=-1)
+    return Standing(pbest[..., 0].clip(0, 1), np.maximum(best, highest))
 
 
-def _grid(centre: Floats, spread: Floats) -> Floats:
+def _grid(posterior: Posterior, among: Flags) -> Floats:
     """Points around the arms with the highest lower bounds, and on up to the highest upper one."""
-    lows = centre + _SCORES[0] * spread
-    top = np.argsort(lows, axis=-1)[..., -_CLOSELY_FOLLOWED:]
-    near = _at(centre, top)[..., None] + _at(spread, top)[..., None] * _SCORES
-    low, high = lows.max(axis=-1, keepdims=True), (centre + _SCORES[-1] * spread).max(axis=-1)
-    across = low + (high[..., None] - low) * np.linspace(0, 1, 2 * len(_SCORES))
-    return np.sort(np.concatenate([near.reshape(*low.shape[:-1], -1), across], axis=-1), axis=-1)
+    points = posterior.at(_SCORES)
+    points = np.where(among[..., None], points, points.min(axis=(-1, -2), keepdims=True))
+    top = np.argsort(points[..., 0], axis=-1)[..., -_CLOSELY_FOLLOWED:]
+    near = np.take_along_axis(points, top[..., None], axis=-2).reshape(*top.shape[:-1], -1)
+    low, high = (points[..., end].max(axis=-1, keepdims=True) for end in (0, -1))
+    across = low + (high - low) * np.linspace(0, 1, len(_SCORES)) ** 2
+    return np.sort(np.concatenate([near, across], axis=-1), axis=-1)
 
 
-def value_remaining(posterior: Posterior, leader: Ints) -> Floats:
+def value_remaining(posterior: Posterior, leader: Ints, among: Flags | bool = True) -> Floats:
     """The 95th percentile of how far the best arm is above the leader, relative to the leader."""
-    draws = posterior.points(_draws(posterior.mean.shape[-1]))
+    draws = posterior.at(_draws(posterior.mean.shape[-1]))
     own = np.take_along_axis(draws, leader[..., None, None], axis=-2)[..., 0, :]
-    own, best = posterior.from_normal(own), posterior.from_normal(draws.max(axis=-2))
+    best = draws.max(axis=-2, where=np.asarray(among)[..., None], initial=-np.inf)
     rank = int(0.95 * _DRAWS)
-    return np.partition(_relative_gap(best, own), rank, axis=-1)[..., rank]
+    return np.partition(relative_gap(best, own), rank, axis=-1)[..., rank]
 
 
 @functools.lru_cache(maxsize=16)
 def _draws(arms: int) -> Floats:
-    """Seeded, so that the same counts always give the same report."""
+    """A Latin hypercube, seeded so that the same counts always give the same report."""
     return np.random.default_rng(0).permuted(np.tile(normal_scores(_DRAWS), (arms, 1)), axis=1)
 
 
-def clearly_beaten(posterior: Posterior, leader: Ints, error: float = 0.05) -> Flags:
-    """[..., K]: which arms the leader beats by a test that may be watched all the time.
+def clearly_above(upper: Posterior, lower: Posterior, error: Floats | float) -> Flags:
+    """A one-sided test that stays valid however often it is read.
 
-    This is the normal-mixture sequential probability ratio test (Robbins, 1970). It is two-sided,
-    and any of K arms could have come to lead, so the likelihood ratio must pass K / (2 × error).
+    It is the normal-mixture sequential probability ratio test (Robbins, 1970).
     """
-    centre, spread = posterior.normal
-    lead, lead_spread = (_at(part, leader[..., None]) for part in (centre, spread))
-    variance = lead_spread**2 + spread**2 + TINY
-    # On the arcsine scale a lift is half as large, relative to the centre.
-    scale = 1.0 if posterior.size is None else 0.5
-    mixture = (_EXPECTED_LIFT * scale * (np.abs(lead) + np.abs(centre)) / 2) ** 2
-    gain = mixture / (variance + mixture)
-    log_ratio = ((lead - centre) ** 2 / variance * gain - np.log1p(mixture / variance)) / 2
-    return np.asarray((lead > centre) & (log_ratio >= np.log(centre.shape[-1] / (2 * error))))
+    variance = _variance_if_equal(upper, lower)
+    return np.asarray(upper.mean - lower.mean >= _margin(upper, lower, variance, error))
 
 
-def lift_established(posterior: Posterior, leader: Ints, over: int | None = None) -> Flags:
-    """Whether the leader clearly beats that arm, or else every other arm."""
-    beaten = clearly_beaten(posterior, leader)
-    if over is not None:
-        return beaten[..., over]
-    return np.asarray(beaten.sum(axis=-1) == max(beaten.shape[-1] - 1, 1))
+def _variance_if_equal(first: Posterior, second: Posterior) -> Floats:
+    """Of the difference. An arm with few events looks steadier than it would at the other's rate.
+
+    So each variance is taken half-way to the common mean, as a variance-stabilising scale would.
+    """
+    plain = first.sd**2 + second.sd**2 + TINY
+    slopes = second.skew * second.sd**3 - first.skew * first.sd**3
+    return np.asarray(
+        np.maximum(plain + slopes * (first.mean - second.mean) / plain / 4, plain / 2)
+    )
 
 
-def relative_lift(posterior: Posterior, arm: int, over: int) -> tuple[float, tuple[float, float]]:
-    """How far one arm is above another, relative to it, and the central 95%."""
-    ours, theirs = posterior.pick([arm, over]).at(_draws(2))
-    lifts = np.sort(_relative_gap(ours, theirs))
-    low, high = lifts[[int(0.025 * _DRAWS), int(0.975 * _DRAWS)]].tolist()
-    return float(_relative_gap(posterior.mean[arm], posterior.mean[over])), (low, high)
+def _margin(first: Posterior, second: Posterior, variance: Floats, error: Floats | float) -> Floats:
+    """Half the width of the confidence sequence of the difference."""
+    mixture = (_EXPECTED_LIFT * (np.abs(first.mean) + np.abs(second.mean)) / 2) ** 2 + TINY
+    needed = np.log1p(mixture / variance) - 2 * np.log(2 * error)
+    return np.asarray(np.sqrt(needed * variance * (1 + variance / mixture)))
 
 
-def lead_of(posterior: Posterior, leader: Ints) -> Floats:
-    """How far the leader's mean is above the highest of the others, relative to that."""
-    mean = posterior.mean
-    others = np.where(np.arange(mean.shape[-1]) == leader[..., None], mean.min(), mean)
-    return _relative_gap(of_leader(mean, leader), others.max(axis=-1))
+def clearly_beaten(posterior: Posterior, leader: Ints, among: Flags, error: float = 0.05) -> Flags:
+    """[..., K]: which arms the leader is clearly above. Any of them could have come to lead."""
+    share = error / np.maximum(among.sum(axis=-1, keepdims=True), 2)
+    return among & clearly_above(posterior.of(leader), posterior, share)
 
 
-def _relative_gap(rates: Floats, base: Floats) -> Floats:
-    return np.divide(rates - base, np.maximum(np.abs(base), 1e-3 * np.abs(rates) + TINY))
+def relative_lift(arm: Posterior, over: Posterior, score: Floats | float = Z_95) -> Floats:
+    """[..., 3]: how far one arm is above another, relative to it, and the ends of an interval.
+
+    This is the delta method: on the log of the ratio, or for signed values on the difference.
+    """
+    signs = np.array([0, -1, 1])
+    gap, log_ratio, log_sd = _log_ratio(arm, over)
+    plain = gap[..., None] + (score * log_sd)[..., None] * signs
+    logs = log_ratio[..., None] + (score * log_sd)[..., None] * signs
+    return np.asarray(
+        np.where(_is_signed(arm, over)[..., None], plain, np.expm1(np.minimum(logs, 50)))
+    )
 
 
-def of_leader(values: Floats, leader: Ints) -> Floats:
-    return _at(values, leader[..., None])[..., 0]
+def selected_lift(arm: Posterior, over: Posterior, error: float = 0.05) -> Floats:
+    """The same for an arm that was picked for being ahead, which overstates its lift.
+
+    The estimate is the posterior median under the prior of lifts. The interval is the confidence
+    sequence, which holds whenever the experiment stops.
+    """
+    gap, log_ratio, log_sd = _log_ratio(arm, over)
+    signed, variance = _is_signed(arm, over), arm.sd**2 + over.sd**2 + TINY
+    seen = np.where(signed, gap, log_ratio)
+    lifts = seen[..., None] + log_sd[..., None] * np.linspace(-6, 6, 2001)
+    density = np.exp(-(np.linspace(-6, 6, 2001) ** 2) / 2) / (1 + (lifts / _USUAL_LIFT) ** 2)
+    below = np.cumsum(density, axis=-1)
+    median = np.take_along_axis(lifts, (below < below[..., -1:] / 2).sum(axis=-1)[..., None], -1)
+    found = relative_lift(arm, over, _margin(arm, over, variance, error / 2) / np.sqrt(variance))
+    found[..., :1] = np.where(signed[..., None], median, np.expm1(np.minimum(median, 50)))
+    return found
 
 
-def _at(values: Floats, arms: Ints) -> Floats:
-    return values[arms] if values.ndim == 1 else np.take_along_axis(values, arms, axis=-1)
+def _log_ratio(arm: Posterior, over: Posterior) -> tuple[Floats, Floats, Floats]:
+    """The relative gap, the log of the ratio, and the spread of whichever of them applies."""
+    means = np.maximum(arm.mean, TINY), np.maximum(over.mean, TINY)
+    plain_sd = np.hypot(arm.sd, over.sd) / _base(arm.mean, over.mean)
+    log_sd = np.hypot(arm.sd / means[0], over.sd / means[1])
+    spread = np.where(_is_signed(arm, over), plain_sd, log_sd)
+    return relative_gap(arm.mean, over.mean), np.log(means[0] / means[1]), spread
+
+
+def _is_signed(arm: Posterior, over: Posterior) -> Flags:
+    return np.asarray((arm.skew == 0) & (over.skew == 0))
+
+
+def relative_gap(rates: Floats, base: Floats) -> Floats:
+    return np.divide(rates - base, _base(rates, base))
+
+
+def _base(rates: Floats, base: Floats) -> Floats:
+    """Keeps a ratio to next to nothing finite."""
+    return np.maximum(np.abs(base), 1e-3 * np.abs(rates) + TINY)
+
+
+def of_arm(values: NDArray[T], arms: Ints) -> NDArray[T]:
+    return np.take_along_axis(values, arms[..., None], axis=-1)[..., 0]
+
+
+def but_for(among: Flags, arms: Ints) -> Flags:
+    return np.asarray(among & (np.arange(among.shape[-1]) != arms[..., None]))

@@ -1,146 +1,136 @@
-"""Comparing arms fairly while all their rates rise and fall together.
+"""Comparing arms only on traffic that could have gone to either, at the same time.
 
-Arm k's expected clicks in period p are impressions × level[p] × rate[k]. An arm's impressions count
-by the level of their period, so that it gains nothing from having been shown in the good hours and
-loses nothing on impressions too young to have been clicked. Arrays may have leading axes.
+This is Poisson regression with a fixed effect for each period and stratum: an arm's expected events
+there are impressions × the time effect × the arm's rate. An arm then gains nothing from the good
+hours or placements, and loses nothing on impressions too young to have been clicked. Restricted
+decisions add a Bradley-Terry likelihood for the same rates. Newton's method finds the maximum.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from selector.bandit.arrays import Floats
+from selector.bandit.arrays import TINY, Flags, Floats
 
-TINY = 1e-100
-_MAX_STEPS = 25
-_SETTLED = 0.05  # of a standard error
-_LEAST_KEPT = 0.05  # of the information in the totals
-_FREE = 1 - 1e-6  # Wholly free levels would leave arms that never met without an answer.
+_MAX_STEPS = 25  # It takes about three.
+_SETTLED = 0.05  # Of a standard error.
+_MOST_SHRINKAGE_EVENTS = 10
 
 
-def fair_exposure(impressions: Floats, clicks: Floats, live: Floats) -> tuple[Floats, Floats]:
-    """From [..., P, K] counts: each arm's impressions at the average level, and their doubt.
+@dataclass(frozen=True)
+class Duels:
+    """[B, K, K] sums over the outcomes of arm i with rival j: see `counts.tally.Pairs`."""
 
-    The doubt is the relative variance that comes of having to estimate the levels: large if an arm
-    had its periods to itself. Only arms whose `live` is 1 set the levels.
+    weighted: Floats
+    squared: Floats
+
+    def as_events(self, rates: Floats) -> Floats:
+        """Scaled to vary as counts of events do: each pair's sandwich variance, as a weight."""
+        both = self.weighted + self.weighted.mT
+        mean_weight = (self.squared + self.weighted.mT - self.squared.mT + TINY) / (both + 2 * TINY)
+        chance = rates[:, :, None] / (rates[:, :, None] + rates[:, None])
+        return np.asarray(self.weighted / (mean_weight + chance - 2 * mean_weight * chance + TINY))
+
+
+@dataclass(frozen=True)
+class Fit:
+    """[B, K]. An arm's rate is its events over its exposure."""
+
+    rates: Floats  # Shrunk towards each other.
+    effects: Floats  # [B] the sum of all impressions' time effects
+    events: Floats
+    exposure: Floats  # Its impressions, each counted by its time effect.
+    # What estimating the time effects adds to the variance of its log rate. Arms are drawn
+    # independently, so this is right against the reference arm and errs wide for other pairs.
+    added_variance: Floats
+    # The same against the arms that it meets, which is what matters to a request that lists them.
+    added_variance_nearby: Floats
+
+
+def fit_rates(
+    impressions: Floats, events: Floats, duels: Duels | None, trusted: Flags, live: Flags
+) -> Fit:
+    """From [B, rows, K] counts. Only the `trusted` arms set the time effects.
+
+    The rates are relative: the caller scales the exposure.
     """
-    exposure, total = by_arm(impressions), by_arm(clicks)
-    alike = _alike_clicks(live)
-    mass = total + alike
-    prior_size = alike * ((exposure @ live + 1) / (total @ live + 1))[..., None]
-    rates = mass / (exposure + prior_size)
-    compared = impressions if live.all() else impressions * live
-    seen, shown, steady = clicks @ live, compared @ live, _over_arms(compared, rates)
-    freedom = _ran_together(compared, shown, live)
-    if freedom.min() < 1:
-        freedom = np.maximum(freedom, _evidence_of_drift(seen, steady))
-    if not freedom.any():
-        return exposure, np.zeros(exposure.shape)
-    freedom *= _FREE
-    anchor = (1 - freedom) * steady + TINY
+    shown = impressions if trusted.all() else impressions * trusted[:, None]
+    own, seen = events.sum(axis=1), _over_arms(events, trusted.astype(np.float64))
+    # Lucky arms get traffic and then regress to the mean. Without shrinkage that looks like falling
+    # time effects, and the more arms there are, the luckier the ones that get it.
+    shrinkage = np.clip(live.sum(axis=-1, keepdims=True) / 2, 1, _MOST_SHRINKAGE_EVENTS)
+    exposure = impressions.sum(axis=1)
+    exposure *= (_total(own) + 1) / (_total(exposure) + TINY)
+    rates = (own + shrinkage) / (exposure + shrinkage)
     for _ in range(_MAX_STEPS):
-        # Newton's method on the log rates, with each period's level at its best for those rates.
-        expected = freedom * _over_arms(compared, rates) + anchor
-        levels = (freedom * seen + anchor) / expected
-        exposure = _over_periods(levels, impressions)
-        fitted = rates * (exposure + prior_size)
-        covariance = _Covariance(fitted, compared, rates, freedom * levels / expected)
-        slope = live * (mass - fitted)
+        expected = _over_arms(shown, rates) + TINY
+        time_effects = seen / expected
+        won, exposure, taken = own, (time_effects[:, None] @ impressions)[:, 0], None
+        if duels:
+            won, exposure, taken = _with_duels(duels, rates, own, exposure)
+        fitted = rates * (exposure + shrinkage)
+        ties = shown * (np.sqrt(seen) / expected)[..., None] * rates[:, None]
+        covariance = _Covariance(fitted, ties, taken)
+        slope = trusted * (won + shrinkage - fitted)
         step = covariance.times(slope)
         if np.vecdot(step, slope).max() < _SETTLED**2:
             break
         rates = rates * np.exp(step / np.maximum(np.abs(step).max(axis=-1, keepdims=True), 1))
-    exposure *= (_total(shown) + TINY) / (_total(shown * levels) + TINY)
-    # Each arm gets the variance that makes its comparison with the hub right. That lets arms be
-    # drawn independently, and errs on the wide side for any other pair.
-    variance, of_hub = covariance.against_hub(live)
-    return exposure, live * np.maximum(variance - of_hub - 1 / fitted, 0)
+    added = trusted * np.maximum(covariance.against_reference(live) - 1 / fitted, 0)
+    nearby = np.clip(1 / covariance.information - 1 / fitted, 0, added) if duels else added
+    return Fit(rates, np.vecdot(time_effects, shown.sum(axis=-1)), won, exposure, added, nearby)
 
 
-def _alike_clicks(live: Floats) -> float:
-    """The prior that pulls the arms together while the levels are fitted.
-
-    Traffic follows luck, and luck runs out. Without a prior that would be read as falling levels,
-    and the more arms there are, the luckier the ones that it follows.
-    """
-    return min(max(float(live.sum()) / 2, 1), 10)
-
-
-def by_arm(counts: Floats) -> Floats:
-    return np.ones(counts.shape[-2]) @ counts
-
-
-def _ran_together(impressions: Floats, shown: Floats, live: Floats) -> Floats:
-    """[..., 1]: 1 if the arms can be compared within periods, as served traffic always can.
-
-    It falls to 0 for a log that was sent arm after arm, or all in a moment. Only the impressions
-    are looked at: a test of the clicks misses just the drift that follows the traffic.
-    """
-    periods = np.clip((shown.shape[-1] - 3) / 3, 0, 1)
-    if not periods:
-        return np.zeros((*shown.shape[:-1], 1))
-    totals = by_arm(impressions) + 1
-    covariance = _Covariance(totals, impressions, np.ones(totals.shape), 1 / (shown + TINY))
-    variance, of_hub = covariance.against_hub(live)
-    pooled = 1 / totals + of_hub
-    kept = np.where(live, pooled / np.maximum(variance, pooled), 1).min(axis=-1, keepdims=True)
-    return np.asarray(periods * np.clip(kept / _LEAST_KEPT - 1, 0, 1))
-
-
-def _evidence_of_drift(seen: Floats, steady: Floats) -> Floats:
-    """[..., 1]: from 0 to 1 as the chi-square of the best split into before and after passes 10."""
-    earlier = np.cumsum(steady, axis=-1) / (_total(steady) + TINY)
-    surplus = np.cumsum(seen, axis=-1) - earlier * _total(seen)
-    scores = surplus**2 / (_total(seen) * earlier * (1 - earlier) + 1)
-    return np.asarray(scores.max(axis=-1, keepdims=True, initial=0) / 5 - 2).clip(0, 1)
+def _with_duels(
+    duels: Duels, rates: Floats, events: Floats, exposure: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """A pair is like a period in which its two arms had one impression each."""
+    wins, together = duels.as_events(rates), rates[:, :, None] + rates[:, None]
+    effects = (wins + wins.mT) / together
+    taken = effects / together * rates[:, :, None]
+    own = (taken.sum(axis=-1) * rates)[..., None] * np.eye(rates.shape[-1])
+    return events + wins.sum(axis=-1), exposure + effects.sum(axis=-1), taken * rates[:, None] + own
 
 
 class _Covariance:
-    """Of the log rates, at a cost of the lesser of P and K, cubed.
+    """Of the log rates. Without pairs it costs the lesser of rows and K, cubed.
 
-    Their information is diag(clicks) − tiesᵀ ties: what the levels take up ties the arms together.
+    Their information is diag(events) − tiesᵀ ties − `taken`: what the time effects take up of it
+    ties the arms together.
     """
 
-    def __init__(self, clicks: Floats, impressions: Floats, rates: Floats, weights: Floats) -> None:
-        ties = impressions * np.sqrt(weights)[..., None]
-        periods, arms = ties.shape[-2:]
-        self._clicks = clicks
-        self._right: Floats
-        if arms <= periods:
-            taken: Floats = ties.mT @ ties * (rates[..., None] * rates[..., None, :])
-            self._left = None
-            self._right = np.asarray(np.linalg.inv(clicks[..., None] * np.eye(arms) - taken), float)
-            self._taken, self._variance = _diagonal(taken), _diagonal(self._right)
+    def __init__(self, events: Floats, ties: Floats, taken: Floats | None) -> None:
+        rows, arms = ties.shape[-2:]
+        self._events = events
+        self._left: Floats | None = None
+        if arms <= rows or taken is not None:
+            taken = ties.mT @ ties + (0 if taken is None else taken)
+            self._right = np.linalg.inv(events[..., None] * np.eye(arms) - taken).astype(np.float64)
+            self.information = events - taken.diagonal(axis1=1, axis2=2)
+            self._variance = self._right.diagonal(axis1=1, axis2=2)
         else:
-            # By the Woodbury identity, the inverse is diag(1 / clicks) + leftᵀ right.
-            ties *= rates[..., None, :]
-            self._left = ties / clicks[..., None, :]
-            self._right = np.linalg.inv(np.eye(periods) - self._left @ ties.mT) @ self._left
-            self._taken = by_arm(ties**2)
-            self._variance = 1 / clicks + by_arm(self._left * self._right)
+            # By the Woodbury identity, the inverse is diag(1 / events) + leftᵀ right.
+            self._left = ties / events[:, None]
+            self._right = np.linalg.inv(np.eye(rows) - self._left @ ties.mT) @ self._left
+            self.information = events - (ties**2).sum(axis=1)
+            self._variance = 1 / events + (self._left * self._right).sum(axis=1)
 
     def times(self, vector: Floats) -> Floats:
         product = _over_arms(self._right, vector)
         if self._left is None:
             return product
-        return vector / self._clicks + _over_periods(product, self._left)
+        return vector / self._events + (product[:, None] @ self._left)[:, 0]
 
-    def against_hub(self, live: Floats) -> tuple[Floats, Floats]:
-        """Each arm's variance against the best connected arm, and that of the hub's own clicks."""
-        connection = live * (self._clicks - self._taken)
-        hub = 1.0 * (np.arange(len(live)) == connection.argmax(axis=-1)[..., None])
-        variance = self._variance + _total(hub * self._variance) - 2 * self.times(hub)
-        return variance, _total(hub / self._clicks)
-
-
-def _over_periods(weights: Floats, counts: Floats) -> Floats:
-    return (weights[..., None, :] @ counts)[..., 0, :]
+    def against_reference(self, live: Flags) -> Floats:
+        """Each arm's variance against the best connected live arm, less that arm's own."""
+        best = (live * self.information).argmax(axis=-1, keepdims=True)
+        reference = 1.0 * (np.arange(live.shape[-1]) == best)
+        variance = self._variance + _total(reference * self._variance) - 2 * self.times(reference)
+        return variance - _total(reference / self._events)
 
 
 def _over_arms(counts: Floats, weights: Floats) -> Floats:
     return (counts @ weights[..., None])[..., 0]
-
-
-def _diagonal(matrix: Floats) -> Floats:
-    return matrix.diagonal(axis1=-2, axis2=-1)
 
 
 def _total(values: Floats) -> Floats:

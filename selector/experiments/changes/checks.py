@@ -4,12 +4,19 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from selector.bandit.rules import BUILT_IN
 from selector.experiments.experiment import Arm, Options
 from selector.limits import MAX_NAME_LENGTH
 
 
 def definition_faults(name: str, options: Options, arms: Sequence[Arm]) -> list[str]:
-    return [*_name_faults(name), *_arm_faults(arms), *_option_faults(options, arms)]
+    faults = [*_name_faults(name), *_arm_faults(arms), *_option_faults(options, arms)]
+    return [
+        *faults,
+        *_outcome_faults(options),
+        *_guardrail_faults(options),
+        *_start_faults(options, arms),
+    ]
 
 
 def _name_faults(name: str) -> Iterator[str]:
@@ -43,12 +50,51 @@ def _option_faults(options: Options, arms: Sequence[Arm]) -> Iterator[str]:
         yield f"control {options.control!r} is not one of the arms"
     if (options.floor or 0) * len(arms) > 1 + 1e-9:
         yield f"{len(arms)} arms cannot each have a floor of {options.floor}"
-    if options.reward == "value" and options.policy == "beta":
-        yield 'policy "beta" counts clicks; with reward "value" use "bootstrap" or "gaussian"'
+    if options.reward != "click" and options.policy == "beta":
+        yield 'policy "beta" counts clicks; with another reward use "bootstrap" or "gaussian"'
     if options.reward == "click" and (options.prior.rate or 0) >= 1:
         yield "prior.rate is a click rate, so it must be below 1"
     if options.features and options.policy != "bootstrap":
         yield 'features need policy "bootstrap"'
+
+
+def _outcome_faults(options: Options) -> Iterator[str]:
+    for name, count in Counter(options.outcome_names).items():
+        if count > 1:
+            yield f"outcome {name!r} is " + ("built in" if name in BUILT_IN else "listed twice")
+    for outcome in options.outcomes:
+        if outcome.name != outcome.name.strip() or _has_control_characters(outcome.name):
+            yield f"the outcome {outcome.name!r} has control characters, or spaces at an end"
+        if outcome.after == "impression" and options.window_s(outcome) > options.click_window_s:
+            yield f"after an impression, the window_s of {outcome.name!r} is at most click_window_s"
+    if options.reward not in options.outcome_names:
+        yield f"reward {options.reward!r} is not one of {', '.join(options.outcome_names)}"
+
+
+def _guardrail_faults(options: Options) -> Iterator[str]:
+    if options.guardrails and options.control is None:
+        yield "guardrails need a control arm"
+    for guardrail in options.guardrails:
+        name, low, high = guardrail.outcome, guardrail.min_lift, guardrail.max_lift
+        if name not in options.outcome_names:
+            yield f"guardrail {name!r} is not one of {', '.join(options.outcome_names)}"
+        if low is None and high is None:
+            yield f"the guardrail on {name!r} needs min_lift or max_lift"
+        elif low is not None and high is not None and low >= high:
+            yield f"the guardrail on {name!r} needs min_lift below max_lift"
+
+
+def _start_faults(options: Options, arms: Sequence[Arm]) -> Iterator[str]:
+    total = "clicks" if options.reward == "click" else "value"
+    for arm in arms:
+        if (arm.inherits or arm.prior) and options.features:
+            yield f"arm {arm.name!r} cannot have `inherits` or `prior`, since there are features"
+        if arm.prior is None:
+            continue
+        if getattr(arm.prior, total) is None or (total == "clicks" and arm.prior.value is not None):
+            yield f"for this reward, the prior of arm {arm.name!r} takes `{total}`"
+        elif (arm.prior.clicks or 0) > arm.prior.impressions:
+            yield f"the prior of arm {arm.name!r} has more clicks than impressions"
 
 
 def _has_control_characters(text: str) -> bool:

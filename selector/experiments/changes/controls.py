@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from selector.bandit.counts.periods import PERIODS
 from selector.errors import AdpickError, Conflict, NotFound, TooLarge
-from selector.experiments.experiment import Arm, Exclusion, Experiment, Verdict
+from selector.experiments.experiment import Arm, Exclusion, Experiment, Reopening, Verdict
 from selector.limits import MAX_EXCLUSIONS
 
 
@@ -28,15 +28,22 @@ def resume(experiment: Experiment, now: float) -> Experiment:
     return replace(experiment, paused_shares=None, verdict=None, resumed_at=resumed_at)
 
 
-def stop(experiment: Experiment, winner: str, now: float) -> Experiment:
+def stop(experiment: Experiment, winner: str, now: float, named: bool = True) -> Experiment:
     """Gives `winner` the traffic. A verdict for the same arm keeps its reason and evidence."""
     _require_live(experiment, winner)
     verdict = experiment.verdict
     if verdict is None or verdict.winner != winner:
         verdict = Verdict(winner=winner, reason="manual", at=now)
+    if named and verdict.watched:
+        verdict = replace(verdict, named=True)
     return replace(
         experiment, verdict=replace(verdict, promoted=True), paused_shares=None, pinned=None
     )
+
+
+def reopen(experiment: Experiment, reopening: Reopening) -> Experiment:
+    """The service's own step, when its verdict or its older evidence no longer holds."""
+    return replace(experiment, verdict=None, reopened=reopening)
 
 
 def archive(experiment: Experiment) -> Experiment:
@@ -75,9 +82,11 @@ def exclude(experiment: Experiment, start: float, end: float, now: float) -> Exp
     if len(experiment.exclusions) >= MAX_EXCLUSIONS:
         raise TooLarge(f"an experiment has at most {MAX_EXCLUSIONS} excluded spans")
     seconds = np.array([math.floor(start), math.ceil(end) - 1])
-    starts, ends = PERIODS.bounds(seconds, now, experiment.cuts)
+    starts, ends = PERIODS.bounds(seconds, int(now), experiment.cuts)
     span = Exclusion(start=int(starts[0]), end=int(ends[1]))
-    return replace(experiment, exclusions=(*experiment.exclusions, span), verdict=None)
+    return replace(
+        experiment, exclusions=(*experiment.exclusions, span), verdict=None, reopened=None
+    )
 
 
 def include(experiment: Experiment, start: float, end: float) -> Experiment:
@@ -86,7 +95,7 @@ def include(experiment: Experiment, start: float, end: float) -> Experiment:
     kept = tuple(span for span in experiment.exclusions if span.end <= start or end <= span.start)
     if kept == experiment.exclusions:
         return experiment
-    return replace(experiment, exclusions=kept, verdict=None)
+    return replace(experiment, exclusions=kept, verdict=None, reopened=None)
 
 
 def _switched(experiment: Experiment, name: str, *, disabled: bool) -> tuple[Arm, ...]:

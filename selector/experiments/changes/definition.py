@@ -28,6 +28,7 @@ def apply_spec(
     if faults := definition_faults(name, options, listed):
         raise AdpickError("; ".join(faults))
     arms = _merge(current.arms if current else (), listed)
+    _check_parents(arms)
     check_features(options.features, len(arms), options.replicates)
     if len(json.encode([options, arms])) > MAX_SPEC_BYTES:
         raise TooLarge(f"an experiment's arms and options are at most {MAX_SPEC_BYTES:,} bytes")
@@ -72,6 +73,15 @@ def _merge(known: Sequence[Arm], listed: Sequence[Arm]) -> tuple[Arm, ...]:
     return (*kept, *unplaced.values())
 
 
+def _check_parents(arms: Sequence[Arm]) -> None:
+    earlier: set[str] = set()
+    for arm in arms:
+        if arm.inherits and not arm.retired and str(arm.inherits.arm) not in earlier:
+            parent = str(arm.inherits.arm)
+            raise AdpickError(f"arm {arm.name!r} inherits from {parent!r}, which is no earlier arm")
+        earlier.add(arm.name)
+
+
 def _update(arm: Arm, listed: Arm | None) -> Arm:
     if listed is None:
         return replace(arm, retired=True)
@@ -85,6 +95,8 @@ def _conflicts(current: Experiment, updated: Experiment, mixed: set[str]) -> Ite
         if getattr(current.options, option) != getattr(updated.options, option):
             was = "" if option == "features" else f" from {getattr(current.options, option)}"
             yield f"{option} cannot change{was}: keep it, or start another experiment"
+    if updated.options.outcomes[: len(current.options.outcomes)] != current.options.outcomes:
+        yield "outcomes can only be added to, at the end: keep those that there are"
     for name in sorted(mixed):
         yield (
             f"arm {name!r} has data, so its payload and coefficients cannot change: give the new "

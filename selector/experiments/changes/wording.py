@@ -50,6 +50,8 @@ def _state_changes(before: Experiment, after: Experiment) -> Iterator[str]:
         yield "no longer paused" if after.paused_shares is None else "paused"
     if before.verdict and not after.verdict:
         yield f"reopened, setting aside the verdict for {before.verdict.winner!r}"
+    if after.reopened and after.reopened != before.reopened:
+        yield after.reopened.cause.removesuffix(".")
     if after.verdict and after.verdict != before.verdict:
         outcome = "stopped" if after.verdict.promoted else "a verdict waits for an operator"
         yield f"{outcome}: the winner is {after.verdict.winner!r} ({after.verdict.reason})"

@@ -22,7 +22,7 @@ _CREATIVES = {
 
 SPECS = {
     # Simulated visitors click at once, and a verdict waits for the window to close.
-    EXPERIMENT: {"arms": list(TRUE_CTR), "click_window_s": 2},
+    EXPERIMENT: {"arms": list(TRUE_CTR), "click_window_s": 2, "min_duration_s": 0},
     # This one gets no simulated traffic, so that a single click on the dashboard shows.
     VISITOR_EXPERIMENT: {
         "arms": [{"name": name, "payload": ad} for name, ad in _CREATIVES.items()],

@@ -79,7 +79,7 @@ def read_totals(path: Path, reading: ReadOptions) -> Totals:
 def compare(totals: Totals) -> Comparison:
     names, impressions, clicks = totals.names, totals.impressions, totals.clicks
     alpha, beta = 1 + clicks, 1 + impressions - clicks
-    posterior = Posterior.beta(alpha, alpha + beta, clicks)
+    posterior = Posterior.beta(alpha, alpha + beta)
     pbest, best_rate = _best(alpha, beta)
     ranked = np.argsort(-pbest, kind="stable")
     count = int(np.clip(4_000_000 // len(names), 2000, 400_000))
@@ -97,7 +97,9 @@ def compare(totals: Totals) -> Comparison:
             probability=float(pbest[i]),
             posterior=Curve("beta", *curves[i]),
         )
-        for i, (low, high) in enumerate(posterior.interval().tolist())
+        for i, (low, high) in enumerate(
+            betaincinv(alpha[:, None], beta[:, None], [0.025, 0.975]).tolist()
+        )
     ]
     paired = sorted(ranked[:PAIRED_ARMS], key=lambda i: -posterior.mean[i])
     return Comparison(

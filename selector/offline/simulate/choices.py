@@ -48,25 +48,37 @@ def with_settings(rules: Rules, settings: Sequence[str]) -> Rules:
 
 def policies_for(scenario: Scenario, asked: Sequence[str]) -> list[str]:
     """Textbook Thompson sampling is `beta` for clicks and `gaussian` for values."""
-    unfit = "gaussian" if scenario.rules.reward == "click" else "beta"
+    unfit = "beta" if scenario.rules.reward == "value" else "gaussian"
     if unknown := [name for name in asked if name not in PLAYERS]:
         raise AdpickError(f"the {unknown[0]} policy needs a --scenario with context")
     if unfit in asked:
         raise AdpickError(f"the {unfit} policy does not suit a reward of {scenario.rules.reward}")
-    return list(dict.fromkeys(asked)) or [name for name in PLAYERS if name != unfit]
+    targeted = scenario.listed or len(scenario.placements) > 1
+    suits = {unfit: False, "told-level": targeted, "delay-corrected": scenario.counted != "click"}
+    return list(dict.fromkeys(asked)) or [name for name in PLAYERS if suits.get(name, True)]
 
 
-def checked(scenario: Scenario) -> Scenario:
+def checked(scenario: Scenario, base: Scenario) -> Scenario:
+    """`base` is what the scenario was before the user's changes."""
     arms = {TESTBED_ARMS} if scenario.testbed else {len(rates) for rates in scenario.tests}
     delays, gaussian = len(scenario.delays_s), scenario.testbed == "gaussian"
-    visitors = scenario.batch // scenario.visits if scenario.one_by_one else 0
+    visitors = scenario.batch // scenario.visits if scenario.visits > 1 else 0
+    by_event, own_arms = scenario.rules.reward == "value" or scenario.listed > 0, len(base.tests[0])
     faults = {
         f"at most {MAX_ARMS:,} arms can be simulated": max(arms) > MAX_ARMS,
         "--delay takes one delay, or one for each arm": delays > 1 and arms != {delays},
-        "--delay cannot be combined with --visits or the gaussian testbed": (
-            delays > 0 and scenario.one_by_one
+        "--delay cannot be combined with --visits, values or lists": (
+            delays > 0 and (scenario.visits > 1 or by_event)
         ),
-        "the gaussian testbed has no repeat visitors": gaussian and scenario.visits > 1,
+        "--visits cannot be combined with values or lists": scenario.visits > 1 and by_event,
+        "this scenario needs its own number of arms": scenario.fixes_arms and arms != {own_arms},
+        "--set cannot change the outcomes or the guardrails": (
+            (scenario.rules.outcomes, scenario.rules.guardrails)
+            != (base.rules.outcomes, base.rules.guardrails)
+        ),
+        "--set reward takes one of the scenario's outcomes": (
+            scenario.rules.reward not in ("click", "value", base.rules.reward)
+        ),
         "the gaussian testbed has values, not clicks": gaussian
         and scenario.rules.reward != "value",
         "--visits must not exceed --batch": scenario.visits > scenario.batch,

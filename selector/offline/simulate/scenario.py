@@ -1,16 +1,28 @@
 """What the simulated world is like. Times are in impressions unless their name says seconds."""
 
 import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+from msgspec.structs import replace
 
-from selector.bandit.arrays import Floats
+from selector.bandit.arrays import Flags, Floats
+from selector.bandit.counts.tally import CLICK, VALUE
 from selector.bandit.rules import Rules
 
 TESTBED_ARMS = 10
-WINDOW_IN_DELAYS = 5
+WINDOW_IN_DELAYS = 5  # All but 0.7% of exponential delays are then within it.
+_INSTANT_S = 1e-9
+
+
+@dataclass(frozen=True)
+class Placement:
+    share: float  # Of the requests.
+    level: float = 1  # It multiplies every arm's rate.
+    eligible: tuple[int, ...] | None = None
+    split: tuple[float, ...] | None = None  # The caller's own, sent with the placement as stratum.
 
 
 @dataclass(frozen=True)
@@ -19,82 +31,121 @@ class Scenario:
     testbed: Literal["bernoulli", "gaussian"] | None = None  # Draws new arms for each run instead.
     impressions: int = 100_000
     batch: int = 500
+    longest_batch: int = 0  # Batches grow with the run, to a twentieth of it so far, up to this.
     stop: bool = True
     requests_per_s: float = 100
+    idle_s: float = 0  # Time that passes after the last impression.
+    # What moves all rates alike.
     cycle: tuple[float, float] | None = None  # amplitude, period
     shift: tuple[float, float] | None = None  # From some point on, all rates × factor.
+    burst: tuple[float, float, float] | None = None  # All rates × factor, from, to.
+    # What moves one arm's.
     fade: tuple[float, float, float] | None = None  # The best arm's rate × factor, from, to.
+    swing: tuple[float, float] | None = None  # The last arm's amplitude and period, at any phase.
+    novelty: tuple[float, float] | None = None  # The last arm's first factor, and time constant.
+    bots: tuple[float, float, float] | None = None  # The worst arm's clicks × factor, from, to.
+    # Who may be shown.
+    placements: tuple[Placement, ...] = (Placement(1),)
+    listed: int = 0  # Each request lists so many arms, and the list goes with its click rate.
+    splits: tuple[
+        tuple[float, float, tuple[float, ...]], ...
+    ] = ()  # From, to, an operator's shares.
     late: int = 0  # When the last arm joins.
-    delays_s: tuple[float, ...] = ()  # The mean delay of all clicks, or of each arm's.
+    retrain: int = 0  # Every arm but the first is one model's version, and is live for this long.
+    inherit: float = 0  # The weight with which each version inherits from the one before.
+    # What an event is like.
+    delays_s: tuple[float, ...] = ()  # The mean delay of the reward, for all arms or for each.
     click_window_s: float | None = None
+    sigmas: tuple[float, ...] = ()  # Clicks have log-normal values of mean one, with this shape.
     visits: int = 1  # Impressions of each visitor, all on one arm.
     habit: float = 0.1  # The Beta shape of repeat visitors' own rates: the less, the more unequal.
+    guarded: tuple[tuple[float, ...], ...] = ()  # The arms' rates of each guardrail's outcome.
     epsilon: float | None = None  # Of textbook epsilon-greedy; without it, it decays.
     prior_mean: float = 0.0  # Of the textbook Gaussian policy.
-    rules: Rules = field(default_factory=Rules)
+    rules: Rules = field(default_factory=lambda: Rules(min_duration_s=0))
 
     @property
     def window_s(self) -> float:
-        return self.click_window_s or WINDOW_IN_DELAYS * max(self.delays_s, default=0)
+        return self.click_window_s or WINDOW_IN_DELAYS * max(self.delays_s, default=0) or _INSTANT_S
+
+    @property
+    def service_rules(self) -> Rules:
+        return replace(self.rules, click_window_s=self.window_s)
+
+    @property
+    def counted(self) -> str:
+        """The outcome that has the scenario's rates. A value comes with a click."""
+        return CLICK if self.rules.reward == VALUE else self.rules.reward
 
     @property
     def steady(self) -> bool:
-        return not (self.cycle or self.shift or self.fade)
+        moving = (self.cycle, self.shift, self.burst, self.fade, self.swing, self.novelty)
+        return not (any(moving) or self.listed or len(self.placements) > 1)
 
     @property
-    def one_by_one(self) -> bool:
-        """Whether each visitor must be drawn, since totals would not say what they earned."""
-        return self.visits > 1 or self.testbed == "gaussian"
+    def fixes_arms(self) -> bool:
+        """Whether some part of it gives a figure for each arm, or names one."""
+        targeted = self.listed or len(self.placements) > 1
+        return bool(targeted or self.splits or self.sigmas or self.guarded or self.retrain)
 
-    def rates_at(self, base: Floats, start: int, size: int) -> Floats:
-        """[runs, K]: the true reward per impression during a batch."""
-        middle = start + size / 2
-        rates = base * self._level(start, size)
+    def batches(self) -> Iterator[tuple[int, int]]:
+        """Each one's start and size. None spans a sudden change."""
+        spans = [each[1:] for each in (self.burst, self.bots) if each]
+        edges = {int(edge) for span in (*spans, *(s[:2] for s in self.splits)) for edge in span}
+        edges |= set(range(0, self.impressions, self.retrain or self.impressions))
+        start = 0
+        for end in sorted(edge for edge in edges | {self.impressions} if edge <= self.impressions):
+            while start < end:
+                age = start % (self.retrain or self.impressions)
+                size = min(max(self.batch, min(age // 20, self.longest_batch)), end - start)
+                yield start, size
+                start += size
+
+    def live(self, arms: int, shown: int) -> Flags:
+        rows = np.arange(arms)
+        if self.retrain:
+            return np.asarray((rows == 0) | (rows == min(1 + shown // self.retrain, arms - 1)))
+        return np.asarray(rows < arms - (shown < self.late))
+
+    def split(self, shown: int) -> tuple[float, ...] | None:
+        return next((shares for start, end, shares in self.splits if start <= shown < end), None)
+
+    def merits(self, base: Floats, shown: float) -> Floats:
+        """[runs, K]: what the arms are worth, apart from what recurs or moves them all."""
+        rates = base.copy()
         if self.fade:
             factor, begin, end = self.fade
-            best = base == base.max(axis=-1, keepdims=True)
-            rates = np.where(best, rates * np.interp(middle, [begin, end], [1, factor]), rates)
-        return rates if self.testbed == "gaussian" else rates.clip(0, 1)
+            rates[base == base.max(axis=-1, keepdims=True)] *= np.interp(
+                shown, [begin, end], [1, factor]
+            )
+        if self.novelty:
+            rates[:, -1] *= 1 + (self.novelty[0] - 1) * math.exp(-shown / self.novelty[1])
+        return rates
 
-    def _level(self, start: int, size: int) -> float:
-        level, middle = 1.0, start + size / 2
-        if self.cycle:
-            amplitude, period = self.cycle
-            # The sinc makes this the average over the batch, however long that is.
-            level -= amplitude * math.cos(2 * math.pi * middle / period) * np.sinc(size / period)
+    def rates_at(self, base: Floats, phases: Floats, start: int, size: int) -> Floats:
+        """[runs, K]: the true reward per impression during a batch."""
+        middle = start + size / 2
+        rates = self.merits(base, middle) * _during(self.burst, middle)
         if self.shift and middle >= self.shift[1]:
-            level *= self.shift[0]
-        return level
+            rates *= self.shift[0]
+        if self.cycle:
+            rates *= _wave(*self.cycle, middle, size, 0.0)
+        if self.swing:
+            rates[:, -1] *= _wave(*self.swing, middle, size, phases)
+        return rates
+
+    def inflation(self, base: Floats, shown: int) -> Floats:
+        """[runs, K]: how many clicks are counted for each real one."""
+        return np.where(base == base.min(axis=-1, keepdims=True), _during(self.bots, shown), 1)
 
 
-_CLOSE = Scenario(((0.005, 0.0055, 0.006, 0.0065),), impressions=600_000, batch=2000)
+def _during(span: tuple[float, float, float] | None, shown: float) -> float:
+    return span[0] if span and span[1] <= shown < span[2] else 1
 
 
-def _testbed(kind: Literal["bernoulli", "gaussian"], rules: Rules) -> Scenario:
-    return Scenario(testbed=kind, impressions=1000, batch=1, stop=False, epsilon=0.1, rules=rules)
-
-
-SCENARIOS = {
-    "click-models": Scenario(impressions=300_000),
-    "close": _CLOSE,
-    "cycle": replace(_CLOSE, cycle=(0.5, 96_000)),
-    "cycle-from-peak": replace(_CLOSE, cycle=(-0.5, 96_000)),
-    "halving": replace(_CLOSE, shift=(0.5, 100_000)),
-    "slow-clicks": replace(_CLOSE, delays_s=(2, 2, 2, 120)),
-    "late-arm": Scenario(
-        impressions=6_000_000, batch=15_000, requests_per_s=30_000, late=900_000, delays_s=(20,)
-    ),
-    "banner": Scenario(((0.0005, 0.0007, 0.0009, 0.0011),), impressions=2_000_000, batch=5000),
-    "repeat-visitors": Scenario(impressions=200_000, batch=2000, visits=50, stop=False),
-    "two-identical": Scenario(((0.005,) * 2,), impressions=3_000_000, batch=10_000),
-    "four-identical": Scenario(((0.005,) * 4,), impressions=3_000_000, batch=10_000),
-    "fading": Scenario(
-        impressions=600_000,
-        batch=2000,
-        stop=False,
-        fade=(0.4, 200_000, 300_000),
-        rules=Rules(half_life_s=500),
-    ),
-    "bernoulli": _testbed("bernoulli", Rules(practical_difference=1)),
-    "gaussian": _testbed("gaussian", Rules(practical_difference=1, reward="value")),
-}
+def _wave(
+    amplitude: float, period: float, middle: float, size: int, phase: Floats | float
+) -> Floats:
+    """The sinc makes this the average over the batch, however long that is."""
+    cosine = np.cos(2 * np.pi * (middle / period + phase))
+    return np.asarray(1 - amplitude * cosine * np.sinc(size / period))

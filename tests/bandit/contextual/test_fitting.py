@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
 from selector.bandit.contextual.features import Feature, encode, width
-from selector.bandit.contextual.fitting import fit
+from selector.bandit.contextual.fitting import fit as fit_sums
 from selector.bandit.contextual.linear import Ensemble
 from selector.bandit.contextual.pooling import Pooled, Sums
 from selector.bandit.contextual.segments import segments
@@ -18,6 +18,11 @@ from tests.support.shards import NOW, MemoryShard, click, impression
 
 DEVICE = Feature(name="device", categories=("phone", "desktop", "watch"))
 PHONE, DESKTOP = (encode([DEVICE], {"device": name}) for name in ("phone", "desktop"))
+
+
+def fit(tally, features, rules):
+    ctr = (tally.outcomes["click"].events.sum() + 1) / (tally.impressions.sum() + 1)
+    return fit_sums(tally.xx[0], tally.xy[0], ctr, features, rules)
 
 
 def counted(rates, each=4000, seed=0, scale=1.0, arms=None):
@@ -113,8 +118,8 @@ def test_a_trillion_impressions_still_give_the_true_rates():
     for (device, arm), rate in np.ndenumerate(truth):
         totals = np.array([[1 - rate], [rate]]) * 1e12 // 4
         misses, clicks = np.c_[totals, rng.binomial(totals.astype(int), 0.5, (2, 100))]
-        xx[arm] += np.outer(misses + clicks, impression_moments(contexts)[device])
-        xy[arm] += np.outer(clicks, [1, *contexts[device]])
+        xx[0, arm] += np.outer(misses + clicks, impression_moments(contexts)[device])
+        xy[0, arm] += np.outer(clicks, [1, *contexts[device]])
     ensemble = Ensemble(fit(replace(tally, xx=xx, xy=xy), [DEVICE], Rules()))
     rates = np.array([ensemble.rates(PHONE), ensemble.rates(DESKTOP)])
     assert np.abs(rates - truth[..., None]).max() < 1e-5
@@ -149,7 +154,7 @@ def test_exploration_and_a_firm_prior_each_narrow_the_ensemble():
 def test_the_report_names_the_best_live_arm_of_each_category_that_was_seen():
     tally = counted([[0.02, 0.10, 0.2], [0.12, 0.04, 0.2]]).tally()
     models = fit(tally, [DEVICE], Rules())
-    phone, desktop, watch = segments([DEVICE], tally.xx, models, "abc", [0, 1])
+    phone, desktop, watch = segments([DEVICE], tally.xx[0], models, "abc", [0, 1])
     assert (phone.best, phone.impressions, desktop.best, desktop.pbest) == ("b", 12_000, "a", 1)
     assert (phone.rate, desktop.rate) == pytest.approx((0.10, 0.12), abs=0.015)
     assert (watch.category, watch.impressions, watch.best) == ("watch", 0, None)
@@ -166,4 +171,4 @@ def test_with_a_half_life_a_segments_old_favourite_is_forgotten(half_life_s, bes
             events += [click(name, ts)] * (arm == favourite)
     shard.send(*events, grace_ms=10**9)
     assert Ensemble(fit(shard.tally, [DEVICE], Rules())).wins(PHONE)[best] > 0.95
-    assert shard.tally.counts[:, 0].tolist() == [300, 300]
+    assert shard.tally.counts[0, :, 0].tolist() == [300, 300]

@@ -41,7 +41,7 @@ def test_any_order_and_batching_gives_identical_replicates(batches):
     assert np.array_equal(total, replicates(seeds, clicked))
 
 
-def test_a_year_of_traffic_fits_in_a_few_hundred_periods():
+def test_a_year_of_traffic_fits_in_a_few_hundred_periods_and_one_for_each_day():
     now = 1_800_000_000
     ages = np.unique(np.geomspace(1, 365 * 86_400, 100_000).astype(np.int64))
-    assert len(np.unique(PERIODS.bounds(now - ages, now)[0])) < 400
+    assert len(np.unique(PERIODS.bounds(now - ages, now)[0])) < 400 + 365

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from selector.bandit.inference.comparison import (
-    lift_established,
+    clearly_beaten,
     relative_lift,
     standing,
     value_remaining,
@@ -13,11 +13,12 @@ from selector.bandit.inference.posterior import Posterior
 
 def beta(clicks, impressions):
     clicks, impressions = np.broadcast_arrays(np.array(clicks, float), np.array(impressions, float))
-    return Posterior.beta(clicks + 1, impressions + 2, clicks)
+    return Posterior.beta(clicks + 1, impressions + 2)
 
 
 def draws(posterior, count=200_000):
-    alpha, size = posterior.mean * posterior.size, posterior.size
+    size = posterior.mean * (1 - posterior.mean) / posterior.sd**2 - 1
+    alpha = posterior.mean * size
     return np.random.default_rng(0).beta(alpha, size - alpha, (count, len(size)))
 
 
@@ -25,7 +26,9 @@ def test_three_arms_give_the_values_of_exact_integration():
     posterior = beta([40, 56, 32], 800)
     assert standing(posterior).pbest == pytest.approx([0.0461, 0.9507, 0.0032], abs=0.002)
     assert posterior.interval()[1] == pytest.approx([0.0543, 0.0898], abs=1e-4)
-    assert relative_lift(posterior, 1, 0)[0] == pytest.approx(0.39, abs=0.001)
+    assert relative_lift(posterior.pick([1]), posterior.pick([0]))[0, 0] == pytest.approx(
+        0.39, abs=0.001
+    )
     pair = posterior.pick([0, 1])
     assert standing(pair).best - pair.mean == pytest.approx([0.02018, 0.00023], abs=3e-5)
 
@@ -53,6 +56,10 @@ def test_an_arm_with_few_clicks_keeps_its_upper_tail(clicks):
     line = stats.beta.isf(0.02, clicks + 1, 5001 - clicks)
     pbest = standing(beta([clicks, line * 1e9], [5000, 1e9])).pbest
     assert 0.0195 < pbest[0] < 0.025
+
+
+def lift_established(posterior, leader):
+    return clearly_beaten(posterior, leader, np.ones(2, bool)).any(axis=-1)
 
 
 def watch(rates, runs=400):

@@ -11,8 +11,8 @@ from click.testing import CliRunner
 from selector.cli import simulate
 from selector.cli.main import main
 from selector.experiments.experiment import Spec
+from selector.offline.simulate.catalogue import SCENARIOS
 from selector.offline.simulate.players import PLAYERS
-from selector.offline.simulate.scenario import SCENARIOS
 
 SHORT = ("--impressions", "10000", "--runs", "3")
 DOCS = Path(__file__).parents[3] / "docs"

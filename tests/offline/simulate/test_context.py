@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from selector.bandit.contextual import random_effects as departures
+from selector.bandit.contextual import random_effects
 from selector.bandit.contextual.features import Feature
 from selector.cli.simulate import (
     CONTEXT_POLICY_NAMES,
@@ -14,8 +14,9 @@ from selector.cli.simulate import (
 )
 from selector.errors import AdpickError
 from selector.offline.simulate.contextual.players import PLAYERS
-from selector.offline.simulate.contextual.runs import Study, play
+from selector.offline.simulate.contextual.runs import Study, WorldTrial
 from selector.offline.simulate.contextual.worlds import WORLDS, World, grid
+from selector.offline.simulate.runs import run_trials
 
 # Ten times the usual click rates need a tenth of the impressions.
 RATES = np.array([0.05, 0.07, 0.09, 0.11])
@@ -28,10 +29,14 @@ MULTIPLIED = RATES * ((0.3 + PAGES / 2) * (0.5 + AGES))[:, None]
 def ratio_to_the_plain_bandit(rates, runs):
     world = World(FEATURES, rates, impressions=60_000, batch=2000)
     ours, plain = (
-        sum(
-            play(world, PLAYERS[name](world), np.random.default_rng(n))[1].sum()
-            for n in range(runs)
-        )
+        run_trials(
+            name,
+            [
+                WorldTrial(world, PLAYERS[name](world), np.random.default_rng(n))
+                for n in range(runs)
+            ],
+            world.impressions,
+        ).summary.regret
         for name in ("adpick", "no-context")
     )
     return ours / plain
@@ -42,7 +47,7 @@ def test_where_the_best_arm_differs_by_segment_regret_is_under_three_tenths_of_t
 
 
 def test_a_model_in_which_arms_cannot_differ_fails_that_test(monkeypatch):
-    monkeypatch.setattr(departures, "SPREADS", 0 * departures.SPREADS)
+    monkeypatch.setattr(random_effects, "SPREADS", 0 * random_effects.SPREADS)
     assert ratio_to_the_plain_bandit(DIFFERING, runs=1) > 0.9
 
 

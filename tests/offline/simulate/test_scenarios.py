@@ -5,17 +5,10 @@ The bounds leave room for so few runs; `python -m benchmarks.verdicts` holds the
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
-from selector.analysis.report import assess
-from selector.bandit.counts.tally import Tally
-from selector.bandit.rules import Rules
-from selector.offline.simulate.players import Look, service
-from selector.offline.simulate.runs import simulate
-from selector.offline.simulate.scenario import SCENARIOS, Scenario
-from selector.offline.simulate.traffic import Traffic
-from tests.support.tallies import experiment_of
+from selector.offline.simulate.catalogue import SCENARIOS
+from selector.offline.simulate.trials import simulate
 
 
 def play(name, runs, policies=("adpick", "beta"), **changes):
@@ -60,25 +53,3 @@ def test_thompson_sampling_ends_up_earning_more_than_epsilon_greedy(testbed, tex
     policies = ("adpick", textbook, "epsilon-greedy", "even")
     ours, theirs, greedy, even = play(testbed, 15, policies, batch=5)
     assert min(ours.final_reward, theirs.final_reward) > greedy.final_reward > even.final_reward
-
-
-def test_the_simulator_serves_and_stops_exactly_as_the_judge_does():
-    scenario = Scenario(delays_s=(2,), requests_per_s=1000, rules=Rules(click_window_s=10))
-    rng, runs, verdicts = np.random.default_rng(0), 6, []
-    traffic = Traffic(scenario, (runs, 4), rng, periods=True, replicates=True)
-    for shown in range(0, 120_000, 4000):
-        move = service(Look(scenario, traffic, 4, shown, rng))
-        all_runs = traffic.tally(4)
-        for run in range(runs):
-            periods = [
-                getattr(all_runs, name)[run] for name in ("impressions", "clicks", "rewards")
-            ]
-            replicates, none = (all_runs.counts[run], all_runs.sums[run]), 0 * periods[0]
-            tally = Tally(all_runs.starts, all_runs.ends, *periods, none, none, *replicates)
-            judged = assess(experiment_of(4, click_window_s=10), tally, None, 2e9, shown / 1000)
-            served = [arm.probability for arm in judged.report.arms]
-            assert served == pytest.approx(move.shares[run], abs=0.02)
-            verdicts.append("abcd".index(judged.verdict.winner) if judged.verdict else -1)
-            assert verdicts[-1] == move.winners[run]
-        traffic.show(move.shares, np.tile(scenario.tests[0], (runs, 1)), shown, 4000)
-    assert set(verdicts) == {-1, 3}

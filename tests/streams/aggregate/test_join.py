@@ -30,7 +30,7 @@ def test_of_copies_that_disagree_the_first_wins():
     shard.send(impression(1, arm="b"), impression(1), click(1, value=2.5), click(1, value=9))
     shard.send(impression(1), click(1, value=7), at=NOW + LIFE_S)
     assert shard.dispositions == {"counted": 2, "duplicate": 4}
-    assert shard.tally.rewards.sum(0).tolist() == [0, 2.5]
+    assert shard.tally.outcomes["value"].totals[0].sum(0).tolist() == [0, 2.5]
 
 
 def test_a_click_counts_up_to_the_end_of_its_window_and_no_later(shard):
@@ -122,8 +122,8 @@ def test_one_click_sent_endlessly_does_not_fill_the_join(shard):
 
 def test_a_units_events_all_join_the_same_replicates(shard):
     shard.send(*[impression(n, unit=unit) for n, unit in enumerate([7, "7", 7])], click(0))
-    assert set(shard.tally.counts[0]) == {0, 3}
-    assert np.array_equal(shard.tally.sums[0] * 3, shard.tally.counts[0])
+    assert set(shard.tally.counts[0, 0]) == {0, 3}
+    assert np.array_equal(shard.tally.outcomes["click"].sums[0, 0] * 3, shard.tally.counts[0, 0])
 
 
 def test_held_out_units_are_counted_apart_from_the_control():
@@ -154,8 +154,10 @@ def test_any_order_batching_and_reloading_gives_identical_replicates(events, ste
             shuffled.reload()
     assert shuffled.dispositions == straight.dispositions
     assert straight.totals == ([15, 15], [8, 0])
-    for name in ("counts", "sums", "impressions", "clicks", "rewards"):
+    for name in ("counts", "impressions"):
         assert np.array_equal(getattr(shuffled.tally, name), getattr(straight.tally, name))
+    for name, counts in straight.tally.outcomes.items():
+        np.testing.assert_equal(vars(shuffled.tally.outcomes[name]), vars(counts))
 
 
 def test_time_moves_on_when_a_topic_comes_back_with_fewer_partitions(shard):

@@ -61,8 +61,10 @@ async def bootstrap(
     """Each arm's replicates as they are stored, without the prior."""
     experiment = snapshot.experiment(name)
     tally = await store.tally(experiment, time.time())
-    sums = tally.sums.astype(np.int64) if experiment.options.reward == "click" else tally.sums
-    rows = zip(experiment.arms, sums[:, 1:].tolist(), tally.counts[:, 1:].tolist(), strict=True)
+    reward, counts = experiment.options.reward, tally.counts[0, :, 1:].astype(np.int64)
+    totals = tally.outcomes[reward].sums[0, :, 1:]
+    sums = totals.astype(np.int64) if reward == "click" else totals
+    rows = zip(experiment.arms, sums.tolist(), counts.tolist(), strict=True)
     return Bootstrap([Replicates(arm.name, sums, counts) for arm, sums, counts in rows])
 
 

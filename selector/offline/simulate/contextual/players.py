@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from msgspec.structs import asdict
 
-from selector.analysis.learning import believe
+from selector.analysis.learning import beliefs, decide
 from selector.bandit.arrays import Floats, Ints
 from selector.bandit.belief import Belief
 from selector.bandit.contextual.features import STEPS, width
@@ -27,7 +27,7 @@ class Player(Protocol):
     def learn(self, batch: Batch, arms: Ints, rewards: Floats) -> None: ...
 
 
-class Service:
+class ContextualService:
     """The service's own learning and matching, with the world's features declared or not."""
 
     def __init__(self, world: World, *, context: bool = True) -> None:
@@ -39,7 +39,8 @@ class Service:
         self._encoded = world.encoded[:, : width(features)]
 
     def belief(self) -> Belief:
-        return believe(self.experiment, self.counter.tally(), now=1)
+        batch, tally = [self.experiment], self.counter.tally(self.experiment.options.reward)
+        return beliefs(batch, decide(batch, tally, watermark=1))[0]
 
     def chances(self) -> Floats:
         belief, floor = self.belief(), self.experiment.options.floor
@@ -81,8 +82,8 @@ class Greedy:
 
 
 PLAYERS: dict[str, Callable[[World], Player]] = {
-    "adpick": Service,
-    "no-context": partial(Service, context=False),
+    "adpick": ContextualService,
+    "no-context": partial(ContextualService, context=False),
     "greedy": partial(Greedy, epsilon=0),
     "epsilon-greedy": partial(Greedy, epsilon=EPSILON),
     "even": partial(Greedy, epsilon=1),

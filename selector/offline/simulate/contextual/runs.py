@@ -1,7 +1,7 @@
-"""Playing a world with context many times with one policy, and summing up."""
+"""Playing a world with context with one policy."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,9 @@ from selector.errors import AdpickError
 from selector.offline.simulate.choices import with_settings
 from selector.offline.simulate.contextual.players import PLAYERS, Player
 from selector.offline.simulate.contextual.worlds import WORLDS, World
-from selector.offline.simulate.runs import Result, Summary
+from selector.offline.simulate.runs import Advance, Result, Served, run_trials
 
 MAX_BATCH = 100_000  # Every impression is drawn, with a bit for each replicate.
-
-Advance = Callable[[int], object]
 
 
 @dataclass(frozen=True)
@@ -50,45 +48,28 @@ class Study:
     def simulate(
         self, policy: str, runs: int, seed: int, advance: Advance = lambda _: None
     ) -> Result:
-        played = []
-        for run in range(runs):
-            rng = np.random.default_rng([seed, run])
-            world = self.world(rng)
-            played.append(play(world, PLAYERS[policy](world), rng, advance))
-        return _result(policy, np.array(played))
+        generators = [np.random.default_rng([seed, run]) for run in range(runs)]
+        worlds = zip(map(self.world, generators), generators, strict=True)
+        trials = (WorldTrial(world, PLAYERS[policy](world), rng) for world, rng in worlds)
+        return run_trials(policy, trials, self.world(np.random.default_rng(0)).impressions, advance)
 
 
-def play(
-    world: World, player: Player, rng: np.random.Generator, advance: Advance = lambda _: None
-) -> Floats:
-    """[4, batches]: impressions, expected reward lost and earned, and impressions on the best."""
-    lost = world.rates.max(axis=1, keepdims=True) - world.rates
-    scores = np.array([np.ones_like(lost), lost, world.rates, lost == 0])
-    totals = []
-    for batch in world.stream(rng):
-        edges = player.chances().cumsum(axis=1)[batch.kinds, :-1]
-        arms = (batch.arm_luck[:, None] >= edges).sum(axis=1)
-        player.learn(batch, arms, world.rewards(batch, arms))
-        totals.append(scores[:, batch.kinds, arms].sum(axis=1))
-        advance(len(arms))
-    return np.transpose(totals)
+@dataclass
+class WorldTrial:
+    """One run. Every impression is drawn, since the models are fitted to each one's context."""
 
+    world: World
+    player: Player
+    rng: np.random.Generator
+    figures: dict[str, Floats] = field(default_factory=dict)
 
-def _result(policy: str, played: Floats) -> Result:
-    sizes, lost, earned, on_best = played.mean(axis=0)
-    regrets, shown = played[:, 1].sum(axis=1), sizes.cumsum()
-    final = played[:, :, shown > 0.9 * shown[-1]].sum(axis=(0, 2))
-    summary = Summary(
-        name=policy,
-        regret=float(regrets.mean()),
-        regret_p95=float(np.quantile(regrets, 0.95)),
-        stopped=0.0,
-        wrong_winner=0.0,
-        median_stop=None,
-        reward=float(earned.sum() / shown[-1]),
-        final_reward=float(final[2] / final[0]),
-        final_best_share=float(final[3] / final[0]),
-        lift_established=None,
-        coverage=None,
-    )
-    return Result(summary, shown, lost.cumsum(), earned / sizes, on_best / sizes)
+    def play(self) -> Iterator[list[Served]]:
+        world = self.world
+        for batch in world.stream(self.rng):
+            chances = self.player.chances()
+            arms = (batch.arm_draws[:, None] >= chances.cumsum(axis=1)[batch.kinds, :-1]).sum(
+                axis=1
+            )
+            self.player.learn(batch, arms, world.rewards(batch, arms))
+            requests = np.bincount(batch.kinds, minlength=len(chances))
+            yield [Served((requests[:, None] * chances)[None], world.rates[None])]

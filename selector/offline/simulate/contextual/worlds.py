@@ -12,7 +12,7 @@ from selector.bandit.arrays import Encoded, Floats, Ints, Seeds
 from selector.bandit.contextual.features import Feature, encode
 from selector.bandit.rules import Rules
 
-Outcome = Literal["click", "value", "normal"]
+RewardKind = Literal["click", "value", "normal"]
 """A click; a click with a log-normal value of mean one; or a reward with unit normal noise."""
 
 CLICK_MODELS = np.array([0.005, 0.007, 0.009, 0.011])
@@ -26,12 +26,12 @@ _POINTS_OF_A_RANGE = 5
 
 @dataclass(frozen=True)
 class Batch:
-    """Requests and their luck. Nothing here depends on the policy, so all meet the same stream."""
+    """Requests and their random numbers. Every policy meets the same."""
 
     kinds: Ints  # Rows of the world's contexts.
     seeds: Seeds  # What the service would hash from each decision id.
-    arm_luck: Floats
-    click_luck: Floats
+    arm_draws: Floats
+    click_draws: Floats
     noise: Floats
 
 
@@ -39,7 +39,7 @@ class Batch:
 class World:
     features: tuple[Feature, ...]
     rates: Floats  # [C, K] the true reward per impression, for each of `contexts`
-    outcome: Outcome = "click"
+    reward: RewardKind = "click"
     impressions: int = 500_000
     batch: int = 5000
     rules: Rules = field(default_factory=Rules)
@@ -64,10 +64,10 @@ class World:
     def rewards(self, batch: Batch, arms: Ints) -> Floats:
         """Zero where there was no click."""
         rates: Floats = self.rates[batch.kinds, arms]
-        if self.outcome == "normal":
+        if self.reward == "normal":
             return rates + batch.noise
-        value = np.exp(batch.noise - 0.5) if self.outcome == "value" else 1.0
-        return np.where(batch.click_luck < rates, value, 0.0)
+        value = np.exp(batch.noise - 0.5) if self.reward == "value" else 1.0
+        return np.where(batch.click_draws < rates, value, 0.0)
 
 
 def grid(features: Sequence[Feature]) -> list[dict[str, Any]]:
@@ -112,7 +112,7 @@ def thirty_actions(rng: np.random.Generator) -> World:
 
 
 _VALUES: dict[str, Any] = {
-    "outcome": "value",
+    "reward": "value",
     "impressions": 10**6,
     "batch": 10**4,
     "rules": Rules(reward="value"),
