@@ -1,4 +1,4 @@
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY selector selector
@@ -6,7 +6,7 @@ COPY streams streams
 RUN python -m venv /opt/adpick \
     && /opt/adpick/bin/pip install --no-cache-dir --constraint constraints.txt .
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 COPY --from=build /opt/adpick /opt/adpick
 ENV PATH=/opt/adpick/bin:$PATH
 RUN useradd --create-home --uid 10001 adpick

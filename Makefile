@@ -1,4 +1,4 @@
-# Every target sets up what it needs in .venv. PYTHON must be 3.11 or newer.
+# Every target sets up what it needs in .venv. PYTHON must be 3.14 or newer.
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
@@ -41,13 +41,13 @@ proto: .venv/.has-test
 constraints: $(BIN)/python
 	$(INSTALL) uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --upgrade --all-extras --universal \
-		--python-version 3.11 --no-header --no-annotate --output-file constraints.txt
+		--python-version 3.14 --no-header --no-annotate --output-file constraints.txt
 
 .env:
 	@umask 077; $(PYTHON) -c 'import secrets; open("$@", "x").writelines(f"ADPICK_{role}_TOKEN={secrets.token_hex(24)}\n" for role in ("ADMIN", "CLIENT"))'
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("adpick needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("adpick needs Python 3.14 or newer. Try: make PYTHON=python3.14")'
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
 .venv/.has-adpick: pyproject.toml constraints.txt | $(BIN)/python

@@ -54,5 +54,5 @@ class ErrorReply(Struct, gc=False):
     error: Problem
 
     @classmethod
-    def of(cls, error: AdpickError) -> "ErrorReply":
+    def of(cls, error: AdpickError) -> ErrorReply:
         return cls(Problem(error.code, str(error)[:_MAX_MESSAGE_LENGTH]))

@@ -44,14 +44,22 @@ class Settings(BaseSettings):
     clicks_topic: str | None = Field(
         None, pattern=_TOPIC, description="Topic of clicks, if not PREFIX.clicks."
     )
+    outcomes_topic: str | None = Field(
+        None, pattern=_TOPIC, description="Topic of outcomes, if not PREFIX.outcomes."
+    )
     impressions_map: str | None = Field(
         None, description="Where an impression's fields are, such as decision_id=req.id,arm=model."
     )
     clicks_map: str | None = Field(None, description="Where a click's fields are.")
+    outcomes_map: str | None = Field(None, description="Where an outcome's fields are.")
     impressions_filter: str | None = Field(
         None, description="Which records are impressions, such as type=view. Others are ignored."
     )
     clicks_filter: str | None = Field(None, description="Which records are clicks.")
+    outcomes_filter: str | None = Field(None, description="Which records are outcomes.")
+    schema_registry: SecretStr | None = Field(
+        None, description="URL of a Confluent-compatible Schema Registry, to read framed records."
+    )
     start_from: Literal["earliest", "latest"] | AwareDatetime = Field(
         "earliest", description="Where to begin on first start: earliest, latest or a time."
     )
@@ -66,6 +74,7 @@ class Settings(BaseSettings):
     client_token: SecretStr | None = Field(
         None, description="Token for select and events. A server accepts several, comma-separated."
     )
+    tokens_file: Path | None = Field(None, description="Named tokens, with roles and scopes.")
 
     def environ(self) -> dict[str, str]:
         """The variables that give a child process these settings."""

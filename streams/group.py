@@ -64,7 +64,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         try:
             async with asyncio.timeout(REQUEST_TIMEOUT_S):
                 await self.consumer.commit(offsets)
-        except (CommitFailedError, IllegalStateError):
+        except CommitFailedError, IllegalStateError:
             raise Rebalanced from None
 
     async def _fetch(self, timeout_s: float, most: int | None) -> Fetched:

@@ -2,15 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Sequence, Sized
-from typing import TypeVar
 
 from selector.api.metrics import ServerMetrics
 from selector.api.snapshot.memory import Snapshot
 from selector.errors import TooLarge
 from selector.limits import MAX_BATCH, MAX_BATCH_REPLY_BYTES
 from selector.policy.messages import Decision, SelectRequest
-
-T = TypeVar("T")
 
 
 class SelectService:
@@ -26,7 +23,7 @@ class SelectService:
         return decision
 
 
-async def answer_batch(
+async def answer_batch[T](
     requests: Sequence[T], answer: Callable[[Sequence[T]], bytes], chunk_size: int
 ) -> list[bytes]:
     """Each chunk's encoded replies. Other requests run between chunks."""

@@ -260,7 +260,9 @@ class Decision:
         wait_s = np.maximum(
             elapsed_s * np.maximum(growth - 1, 0) + closes_s, rules.min_duration_s - self.duration_s
         )
-        return np.where(self.reward.counts.events.any(axis=(1, 2)) & (wait_s > 0), wait_s, np.inf)
+        return np.asarray(
+            np.where(self.reward.counts.events.any(axis=(1, 2)) & (wait_s > 0), wait_s, np.inf)
+        )
 
     @cached_property
     def closed_impressions(self) -> Floats:

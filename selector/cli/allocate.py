@@ -71,7 +71,7 @@ def allocate(
     max_value: float | None,
     as_json: bool,
     as_csv: bool,
-    reading: "ReadOptions",
+    reading: ReadOptions,
     **asked: Any,
 ) -> None:
     """Split a budget over channels, and propose new daily budgets.
@@ -92,7 +92,7 @@ def allocate(
     print_notes(allocation.notes)
 
 
-def _print(allocation: "Allocation") -> None:
+def _print(allocation: Allocation) -> None:
     print_table(
         {
             "channel": channel.name,
@@ -111,7 +111,7 @@ def _print(allocation: "Allocation") -> None:
             click.echo(f"{channel.name!r}: {' '.join(channel.reasons or ())}")
 
 
-def _proposal(channel: "Channel", outcome: str) -> dict[str, str]:
+def _proposal(channel: Channel, outcome: str) -> dict[str, str]:
     return {
         "channel": channel.name,
         "budget": f"{channel.budget:,.2f}",
@@ -124,7 +124,7 @@ def _proposal(channel: "Channel", outcome: str) -> dict[str, str]:
     }
 
 
-def _print_csv(allocation: "Allocation") -> None:
+def _print_csv(allocation: Allocation) -> None:
     rows = msgspec.to_builtins(allocation.channels)
     text = io.StringIO()
     writer = csv.writer(text)

@@ -17,7 +17,7 @@ _AGO = re.compile(r"-?(\d+(?:\.\d+)?) ?([smhd])(?: ago)?")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
-def connect(settings: Settings) -> "Remote":
+def connect(settings: Settings) -> Remote:
     from selector.cli.remote import Remote  # `--help` should not wait for urllib3 to load.
 
     return Remote(settings)
@@ -49,7 +49,7 @@ def moment(text: str) -> float:
         return float(text)
     try:
         return datetime.fromisoformat(text.upper()).timestamp()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise click.BadParameter(
             f"{text!r} is not a time such as 2027-01-02T14:00Z, 90m (ago), now or epoch seconds"
         ) from None

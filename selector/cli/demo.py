@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 @broker_option("memory")
 @click.option("--stay", is_flag=True, help="Keep the dashboard up afterwards, until Ctrl-C.")
 @click.option("--json", "as_json", is_flag=True, help="Print the final report as the last line.")
-def demo(seconds: int, port: int, broker: "Broker", stay: bool, as_json: bool) -> None:
+def demo(seconds: int, port: int, broker: Broker, stay: bool, as_json: bool) -> None:
     """Watch adpick find the best of four click models in simulated ad traffic."""
     from rich.console import Console
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 DEFAULTS = Settings.model_construct()
 
 
-def broker_option(default: "Broker") -> Callable[[Command], Command]:
+def broker_option(default: Broker) -> Callable[[Command], Command]:
     return click.option(
         "--broker",
         type=click.Choice(["apache", "memory"]),
@@ -66,7 +66,7 @@ def dev(
     settings: Settings,
     port: int,
     grpc_port: int | None,
-    broker: "Broker",
+    broker: Broker,
     data_dir: Path,
     ready_file: Path | None,
     backends_only: bool,
@@ -97,7 +97,7 @@ def dev(
             stack.watch()
 
 
-def _greeting(stack: "Stack", addresses: dict[str, str | None], data_dir: Path | None) -> str:
+def _greeting(stack: Stack, addresses: dict[str, str | None], data_dir: Path | None) -> str:
     shown = {
         "Dashboard and API": addresses["http"],
         "Kafka": addresses["kafka"],

@@ -73,7 +73,7 @@ def evaluate(
     arms: tuple[str, ...],
     shares: dict[str, dict[str, float]],
     as_json: bool,
-    reading: "ReadOptions",
+    reading: ReadOptions,
     settings: Settings,
     **columns: Any,
 ) -> None:
@@ -99,8 +99,8 @@ def evaluate(
     print_notes(evaluation.notes)
 
 
-def _print(evaluation: "Evaluation") -> None:
-    def shown(estimate: "ValueEstimate") -> str:
+def _print(evaluation: Evaluation) -> None:
+    def shown(estimate: ValueEstimate) -> str:
         figure = percent if evaluation.reward == "click" else "{:,.5g}".format
         return f"{figure(estimate.value)} ({' to '.join(map(figure, estimate.interval))})"
 

@@ -60,7 +60,7 @@ def redrive(settings: Settings, dry_run: bool, as_json: bool) -> None:
         click.echo(f"Left {count:,}: {reason}")
 
 
-def _describe(result: "Rebuilt") -> str:
+def _describe(result: Rebuilt) -> str:
     if not result.shards:
         return "Redis holds every shard, so there is nothing to rebuild. --all recounts them."
     restored = (

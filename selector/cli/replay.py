@@ -33,7 +33,7 @@ def replay(
     arm_column: str | None,
     click_column: str | None,
     as_json: bool,
-    reading: "ReadOptions",
+    reading: ReadOptions,
     settings: Settings,
 ) -> None:
     """Publish a click log to Kafka. It counts once, however often it is replayed.
@@ -61,7 +61,7 @@ def replay(
     (print_json if as_json else _print)(done)
 
 
-def _print(done: "Replayed") -> None:
+def _print(done: Replayed) -> None:
     click.echo(
         f"Published {done.impressions:,} impressions and {done.clicks:,} clicks on {done.arms:,} "
         f"arms to {'the new experiment ' if done.created else ''}{done.experiment!r}."

@@ -24,7 +24,7 @@ _SHOWN_PAIRS = 15
     help="Draw the posteriors to this .png, .svg or .pdf file.",
 )
 @with_read_options
-def report(file: Path, as_json: bool, plot: Path | None, reading: "ReadOptions") -> None:
+def report(file: Path, as_json: bool, plot: Path | None, reading: ReadOptions) -> None:
     """Compare arms from a table of their totals.
 
     FILE is a CSV file or a workbook with the columns arm, impressions and clicks.
@@ -42,7 +42,7 @@ def report(file: Path, as_json: bool, plot: Path | None, reading: "ReadOptions")
         _print(comparison)
 
 
-def _print(comparison: "Comparison") -> None:
+def _print(comparison: Comparison) -> None:
     print_table(
         {
             "arm": arm.name,

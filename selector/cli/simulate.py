@@ -176,9 +176,9 @@ def _scenario(
     ctr: tuple[float, ...] | None,
     arms_from: Path | None,
     settings: tuple[str, ...],
-    reading: "ReadOptions",
+    reading: ReadOptions,
     **changes: Any,
-) -> "Scenario":
+) -> Scenario:
     from selector.offline.simulate import choices
     from selector.offline.simulate.catalogue import SCENARIOS
     from selector.offline.simulate.scenario import Scenario
@@ -195,7 +195,7 @@ def _scenario(
     return choices.checked(replace(base, **given), base)
 
 
-def _play(scenario: "Scenario", asked: Sequence[str], runs: int, seed: int) -> list["Result"]:
+def _play(scenario: Scenario, asked: Sequence[str], runs: int, seed: int) -> list[Result]:
     from selector.offline.simulate.choices import policies_for
     from selector.offline.simulate.trials import simulate
 
@@ -206,7 +206,7 @@ def _play(scenario: "Scenario", asked: Sequence[str], runs: int, seed: int) -> l
 
 def _play_with_context(
     asked: Sequence[str], runs: int, seed: int, scenario: str, settings: Sequence[str], **flags: Any
-) -> list["Result"]:
+) -> list[Result]:
     from selector.offline.simulate.contextual.players import PLAYERS
     from selector.offline.simulate.contextual.runs import Study
 
@@ -218,8 +218,8 @@ def _play_with_context(
 
 
 def _with_progress(
-    play: Callable[..., "Result"], policies: Sequence[str], total: int
-) -> list["Result"]:
+    play: Callable[..., Result], policies: Sequence[str], total: int
+) -> list[Result]:
     from rich.console import Console
     from rich.progress import Progress
 
@@ -231,7 +231,7 @@ def _with_progress(
         ]
 
 
-def _row(summary: "Summary", stop: bool) -> dict[str, str]:
+def _row(summary: Summary, stop: bool) -> dict[str, str]:
     row = {
         "policy": summary.name,
         "regret": f"{summary.regret:,.1f}",

@@ -78,7 +78,7 @@ def _show(console: Any, replies: Iterator[Any], *, live: bool) -> None:
             screen.update(_render(reply), refresh=True)
 
 
-def _render(reply: Any) -> "RenderableType":
+def _render(reply: Any) -> RenderableType:
     from rich.text import Text
 
     from selector.cli.report_table import overview_table, report_table

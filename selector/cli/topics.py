@@ -66,7 +66,7 @@ def tail(settings: Settings, topic: str, last: int, follow: bool, as_json: bool)
 def _line(topic: str, at_ms: int, value: bytes) -> str:
     try:
         text = _DESCRIBE[topic](orjson.loads(value))
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except ValueError, LookupError, TypeError, AttributeError:
         text = value.decode(errors="replace")
     # Dead letters hold anybody's bytes, which must not reach the terminal as control codes.
     text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

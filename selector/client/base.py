@@ -16,7 +16,6 @@ from selector.errors import AdpickError
 from selector.events.schema import (
     BadEvent,
     Click,
-    Event,
     Impression,
     convert,
     decode_click,
@@ -29,7 +28,7 @@ Id = str | int
 Candidates = Sequence[Candidate | Mapping[str, Any]]
 
 _CONNECT_TIMEOUT_S = 1  # Ample within a data centre, where the server should be.
-_OPEN: weakref.WeakSet["BaseClient"] = weakref.WeakSet()
+_OPEN: weakref.WeakSet[BaseClient] = weakref.WeakSet()
 
 
 class BaseClient:
@@ -148,7 +147,7 @@ def _from_numpy(value: object) -> Any:
     raise TypeError(type(value).__name__)
 
 
-def _encode(event: Event, decode: Callable[[bytes], Event]) -> bytes:
+def _encode[Event](event: Event, decode: Callable[[bytes], Event]) -> bytes:
     """Validated as the server will validate it, since one bad event fails a whole batch."""
     try:
         record = msgspec.json.encode(event)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -47,10 +47,7 @@ class Click(Struct, gc=False, omit_defaults=True):
     value: Annotated[float, Meta(ge=-MAX_VALUE, le=MAX_VALUE)] | None = None
 
 
-Event = TypeVar("Event", Impression, Click)
-
-
-def _decoder(kind: type[Event]) -> Callable[[bytes], Event]:
+def _decoder[Event: (Impression, Click)](kind: type[Event]) -> Callable[[bytes], Event]:
     parse = msgspec.json.Decoder(kind).decode
 
     def decode(record: bytes) -> Event:
@@ -70,7 +67,7 @@ decode_impression = _decoder(Impression)
 decode_click = _decoder(Click)
 
 
-def convert(fields: object, kind: type[Event]) -> Event:
+def convert[Event: (Impression, Click)](fields: object, kind: type[Event]) -> Event:
     """An event from JSON that is already parsed."""
     try:
         return _with_numeric_time(msgspec.convert(fields, kind))
@@ -91,7 +88,7 @@ def epoch_ms(ts: float | str) -> int:
     return round(ms) if -_FARTHEST_MS < ms < _FARTHEST_MS else _FARTHEST_MS * (1 if ms > 0 else -1)
 
 
-def _with_numeric_time(event: Event) -> Event:
+def _with_numeric_time[Event: (Impression, Click)](event: Event) -> Event:
     if isinstance(event.ts, str):
         ms = _parse_time(event.ts)
         event.ts = ms if ms >= _MILLISECONDS_FROM else ms / 1000

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import structlog
 import tenacity
@@ -23,7 +23,6 @@ _MIN_BATCH_RECORDS = 200  # Fewer share the producer's own batches with concurre
 _BATCH_BYTES = 128 * 1024  # Eight times aiokafka's default, for fewer requests in bulk sends.
 
 log = structlog.get_logger()
-T = TypeVar("T")
 
 
 class Message(NamedTuple):
@@ -86,7 +85,7 @@ def new_producer(settings: Settings) -> AIOKafkaProducer:
 
 
 @contextlib.asynccontextmanager
-async def started(client: T, timeout_s: float = 2 * REQUEST_TIMEOUT_S) -> AsyncIterator[T]:
+async def started[T](client: T, timeout_s: float = 2 * REQUEST_TIMEOUT_S) -> AsyncIterator[T]:
     """Like `async with client`, but it cleans up a failed start, and never hangs."""
     any_client: Any = client
     try:
@@ -134,7 +133,7 @@ async def kafka_errors(settings: Settings, timeout_s: float | None) -> AsyncIter
         raise Unavailable(describe_fault(settings, error)) from None
 
 
-async def retry_forever(
+async def retry_forever[T](
     name: str, attempt: Callable[[], Awaitable[T]], *faults: type[Exception]
 ) -> T:
     """Retries on `Unavailable` and on `faults`, with exponential backoff. Logs once a minute."""

@@ -9,8 +9,8 @@ from pathlib import Path
 from selector.local.cache import cached, from_conda_forge
 from selector.local.process import Process
 
-KAFKA_VERSION = "4.1.2"
-_OLDEST_JAVA = 17
+KAFKA_VERSION = "4.4.0"
+_OLDEST_JAVA = 25
 
 # A fetched JDK has roots of its own, which leave out any that this machine adds for a proxy.
 _SYSTEM_ROOTS = Path("/etc/ssl/certs/java/cacerts")
@@ -43,7 +43,7 @@ def _fetch_jars(folder: Path) -> None:
         "-DoutputDirectory=lib",
         "-DincludeScope=runtime",
         *([f"-Djavax.net.ssl.trustStore={_SYSTEM_ROOTS}"] if _SYSTEM_ROOTS.exists() else []),
-        "org.apache.maven.plugins:maven-dependency-plugin:3.7.0:copy-dependencies",
+        "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies",
     ]
     java_home = Path(_java_program()).resolve().parents[1]
     # On macOS the java on PATH is a launcher outside any JDK, and Maven finds the JDK by itself.
@@ -63,4 +63,4 @@ def _version(java: str) -> int:
 
 
 def _fetched_jdk() -> Path:
-    return from_conda_forge("java", "openjdk>=17,<22", "maven>=3,<4")
+    return from_conda_forge(f"java-{_OLDEST_JAVA}", "openjdk>=25,<26", "maven>=3,<4")

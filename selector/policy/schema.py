@@ -17,7 +17,7 @@ class Matrix(Struct, frozen=True):
     data: bytes
 
     @classmethod
-    def of(cls, values: Floats) -> "Matrix":
+    def of(cls, values: Floats) -> Matrix:
         return cls(values.shape, values.astype("<f8", copy=False).tobytes())
 
     def array(self) -> Floats:

@@ -43,7 +43,7 @@ class AggregateRows:
     replicates: Ints  # [rows, 2 + (1 + R) × moments], by coarse bucket
 
     @classmethod
-    def decode(cls, experiment: Experiment, periods: bytes, replicates: bytes) -> "AggregateRows":
+    def decode(cls, experiment: Experiment, periods: bytes, replicates: bytes) -> AggregateRows:
         moments = sum(moment_count(features.width(experiment.options.features)))
         sums = (1 + experiment.options.replicates) * moments
         return cls(
@@ -55,7 +55,7 @@ class AggregateRows:
     def size(self) -> int:
         return self.periods.nbytes + self.replicates.nbytes
 
-    def merged(self, now: float, cuts: Sequence[int]) -> "AggregateRows":
+    def merged(self, now: float, cuts: Sequence[int]) -> AggregateRows:
         return AggregateRows(
             _merge(self.periods, PERIODS, now, cuts),
             _merge(self.replicates, COARSE_BUCKETS, now, cuts),

@@ -37,7 +37,7 @@ def connect(settings: Settings, timeout_s: float = TIMEOUT_S) -> Any:
         pool: Any = BlockingConnectionPool.from_url(url, timeout=timeout_s, **options)
         pool.make_connection()  # It does not connect, but does refuse an unknown option.
         return Redis.from_pool(pool)
-    except (TypeError, ValueError, exceptions.RedisClusterException):
+    except TypeError, ValueError, exceptions.RedisClusterException:
         # The library's message can quote the URL, and so the password.
         raise AdpickError("ADPICK_REDIS is not a URL such as redis://host:6379") from None
 

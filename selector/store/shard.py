@@ -73,7 +73,7 @@ class Head(Struct, frozen=True, kw_only=True):
         return msgspec.msgpack.encode(self)
 
     @staticmethod
-    def decode(stored: bytes | None, rebuilding: bool = False) -> "Head":
+    def decode(stored: bytes | None, rebuilding: bool = False) -> Head:
         if stored is None:
             raise Wiped(
                 "Redis holds no adpick state. If it was wiped, `adpick rebuild` restores it."

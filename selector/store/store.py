@@ -26,7 +26,7 @@ class Progress:
     watermark: float  # Everything published before this time is counted. 0 while that is unknown.
 
     @classmethod
-    def of(cls, heads: Sequence[Head]) -> "Progress":
+    def of(cls, heads: Sequence[Head]) -> Progress:
         totals = {name: sum(h.accounting[name] for h in heads) for name in heads[0].accounting}
         return cls(totals, min(head.watermark_ms for head in heads) / 1000)
 

@@ -27,7 +27,7 @@ class _Events(NamedTuple):
     clicked: Ints
     amounts: Ints  # An impression's inverse probability, or a click's value.
 
-    def take(self, indexes: Ints | slice) -> "_Events":
+    def take(self, indexes: Ints | slice) -> _Events:
         return _Events(*(column[indexes] for column in self))  # type: ignore[arg-type]
 
 

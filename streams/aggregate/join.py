@@ -66,7 +66,7 @@ class Join:
         firsts = self.watermarks.admit(block)
 
         def unseen(rows: Rows) -> Flags:
-            return rows["offset"] >= firsts.take(rows["source"])
+            return np.asarray(rows["offset"] >= firsts.take(rows["source"]))
 
         for rows in block.impression_rows():
             self._take_impressions(rows.compress(unseen(rows)), block)

@@ -33,7 +33,7 @@ class Watermarks(Struct, dict=True):
         self._positions = {(s.topic, s.partition): n for n, s in enumerate(self.sources)}
 
     @staticmethod
-    def decode(stored: bytes | None) -> "Watermarks":
+    def decode(stored: bytes | None) -> Watermarks:
         return msgspec.msgpack.decode(stored, type=Watermarks) if stored else Watermarks()
 
     def position(self, topic: str, partition: int) -> int:

@@ -175,7 +175,7 @@ class Intake:
         try:
             async with asyncio.timeout(HEARTBEAT_S):
                 slowest = (await self.store.progress()).watermark
-        except (Unavailable, TimeoutError):
+        except Unavailable, TimeoutError:
             return  # Nothing is being aggregated, and the blocks wait in Kafka.
         limit_ms = (slowest + max(self.settings.grace_s, _LEAST_LOOKAHEAD_S)) * 1000
         self._member.check()

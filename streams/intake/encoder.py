@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -35,8 +34,6 @@ from streams.blocks import (
 _CLOCK_SKEW_MS = 60_000  # How far ahead a producer's clock may run. Ample for hosts with NTP.
 _LEAST_PROBABILITY = 1e-5  # Its inverse, times INVERSE_P_SCALE, still fits a row's 32 bits.
 
-T = TypeVar("T")
-
 
 @dataclass(slots=True)
 class Record:
@@ -59,7 +56,7 @@ class _CatalogEntry:
     options: Options
 
     @classmethod
-    def of(cls, experiment: Experiment) -> "_CatalogEntry":
+    def of(cls, experiment: Experiment) -> _CatalogEntry:
         first, options = experiment.number << ARM_BITS, experiment.options
         return cls(
             experiment.name,
@@ -254,7 +251,7 @@ def _routing_key(reject: Reject) -> int:
     return int.from_bytes(hash_id(reject.decision_id)[8:], "little")
 
 
-def _by_shard(items: Sequence[T], destinations: Sequence[int], shards: int) -> list[list[T]]:
+def _by_shard[T](items: Sequence[T], destinations: Sequence[int], shards: int) -> list[list[T]]:
     groups: list[list[T]] = [[] for _ in range(shards)]
     for item, destination in zip(items, destinations, strict=True):
         groups[destination].append(item)

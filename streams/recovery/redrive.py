@@ -110,5 +110,5 @@ class Redrive:
 def _decode(value: bytes | None) -> DeadLetter | None:
     try:
         return _letters.decode(value or b"")
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None

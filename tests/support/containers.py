@@ -19,7 +19,7 @@ def docker_answers():
     try:
         with contextlib.closing(docker.from_env(timeout=5)) as client:
             return client.api.base_url.startswith("http+docker://local") and client.ping()
-    except (docker.errors.DockerException, OSError):
+    except docker.errors.DockerException, OSError:
         return False
 
 

@@ -41,7 +41,7 @@ class OutcomeReport(Struct, frozen=True):
     @classmethod
     def of(
         cls, events: float, total: float, rate: float, low: float, high: float, to_come: float
-    ) -> "OutcomeReport":
+    ) -> OutcomeReport:
         return cls(round(events), round(total, 6), rate, (low, high), round(to_come, 3))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from google.protobuf import struct_pb2
@@ -13,12 +13,10 @@ from selector.errors import AdpickError, TooLarge
 from selector.limits import MAX_ARMS, MAX_CANDIDATES, MAX_CONTEXT_BYTES
 from selector.policy.messages import Ad, Decision, SelectRequest, to_request
 
-M = TypeVar("M", bound=Message)
-
 _WIRE_GROWTH = 8  # Bounds a Struct's size over its JSON's. At worst, `0,` takes 11 bytes for 2.
 
 
-def parse(kind: type[M], body: bytes) -> M:
+def parse[M: Message](kind: type[M], body: bytes) -> M:
     try:
         return kind.FromString(body)
     except DecodeError as error:

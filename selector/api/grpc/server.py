@@ -55,7 +55,7 @@ class Servicer:
 
     def _guarded(
         self, answer: Callable[[bytes], Awaitable[bytes]]
-    ) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    ) -> grpc.RpcMethodHandler[bytes, bytes]:
         """Requests arrive unparsed: the token is checked first, and bad bytes get our error."""
         tokens, latency = self._tokens, self._metrics.latencies["grpc"]
 
@@ -132,9 +132,7 @@ async def serve_grpc(
         await server.stop(_DRAIN_S)
 
 
-async def _report_readiness(
-    is_ready: Callable[[], bool], probe: "health.aio.HealthServicer"
-) -> None:
+async def _report_readiness(is_ready: Callable[[], bool], probe: health.aio.HealthServicer) -> None:
     """As /readyz: serving from the first snapshot on."""
     for name in ("", SERVICE_NAME):
         await probe.set(name, health_pb2.HealthCheckResponse.NOT_SERVING)

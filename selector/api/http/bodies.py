@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -10,7 +10,6 @@ from selector.errors import AdpickError, TooLarge
 from selector.limits import MAX_BODY_BYTES, MAX_NESTING
 from selector.policy.json_limits import deeper_than
 
-T = TypeVar("T")
 Receive = Callable[[], Awaitable[Any]]
 
 _FIELDS = msgspec.json.Decoder(dict[str, Any])
@@ -33,7 +32,7 @@ async def read_body(headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
     raise TooLarge(f"a request's body has at most {MAX_BODY_BYTES:,} bytes")
 
 
-def decode(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
+def decode[T](decoder: msgspec.json.Decoder[T], body: bytes) -> T:
     if len(body) > 2 * MAX_NESTING and deeper_than(body, MAX_NESTING):
         raise AdpickError(f"JSON may be nested at most {MAX_NESTING} deep", "too_deep")
     try:
@@ -42,7 +41,7 @@ def decode(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
         raise AdpickError(str(error)) from None
 
 
-def decode_listing_errors(kind: type[T], body: bytes) -> T:
+def decode_listing_errors[T](kind: type[T], body: bytes) -> T:
     """Like `decode`, but names every field that is wrong, not only the first."""
     fields = decode(_FIELDS, body)
     try:

@@ -39,7 +39,7 @@ class Protocol(HttpToolsProtocol):
     _unfinished: object = None  # The scope of the request whose head is still arriving.
     _head_bytes = 0
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         super().data_received(data)
         if self.cycle is not None and self.cycle.scope is self.scope:
             return

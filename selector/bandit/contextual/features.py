@@ -134,7 +134,7 @@ def _number_encoder(low: float, high: float) -> Callable[[Any], bytes]:
         try:
             step = (float(value) - low) * steps_per_unit
             return _STEP_BYTES[0 if step < 0 else last if step > last else round(step)]
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             return b"\0"
 
     return encode_number

@@ -102,7 +102,7 @@ def _members(
     normals = rng.standard_normal((arms, members, size, 1)).swapaxes(0, 1)
     draws = effects.roots(spreads)[:, None] @ normals * _PRIOR_NOISE
     remainder = Sums(replicates.gram, replicates.score - replicates.gram @ draws)
-    return (draws + effects.pooled(remainder, spreads).weights())[..., 0]
+    return np.asarray((draws + effects.pooled(remainder, spreads).weights())[..., 0])
 
 
 def _share_slopes(slopes: Floats, shared: Flags, counts: Floats) -> None:

@@ -20,13 +20,13 @@ class Sums:
     gram: Floats  # [N, K, D, D]
     score: Floats  # [N, K, D, 1]
 
-    def __getitem__(self, cases: slice) -> "Sums":
+    def __getitem__(self, cases: slice) -> Sums:
         return Sums(self.gram[cases], self.score[cases])
 
-    def times(self, factor: float) -> "Sums":
+    def times(self, factor: float) -> Sums:
         return Sums(self.gram * factor, self.score * factor)
 
-    def bounded(self) -> "Sums":
+    def bounded(self) -> Sums:
         """Keeps the prior from being rounded away: one-hot columns are singular without it."""
         return self.times(_MOST_DATA / max(self.gram[0, :, 0, 0].sum(), _MOST_DATA))
 
@@ -47,7 +47,7 @@ class Pooled:
     def weights(self) -> Floats:
         """[N, K, D, 1]: each arm's posterior mean."""
         shared = self.shared[:, None]
-        return shared + self._covariance @ (self._score - self._gram @ shared)
+        return np.asarray(shared + self._covariance @ (self._score - self._gram @ shared))
 
     def log_evidence(self) -> Floats:
         """[N]: the log marginal likelihood, less a constant that no covariance changes."""

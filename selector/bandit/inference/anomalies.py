@@ -137,7 +137,7 @@ def mismatches(weights: Floats, squared: Floats, heaviest: Floats, dispersion: F
     expected, spread = (np.take_along_axis(part, busiest, axis=-1) for part in (totals, variance))
     noise = _MISMATCH_SCORE * np.sqrt(dispersion[:, None] * (variance + spread))
     wrong = np.abs(totals - expected) > np.maximum(noise, _MISMATCH_GAP * expected)
-    return np.where(wrong & (heaviest > 0), totals / (expected + TINY), 1)
+    return np.asarray(np.where(wrong & (heaviest > 0), totals / (expected + TINY), 1))
 
 
 def _rates(impressions: Floats, clicks: Floats) -> Floats:

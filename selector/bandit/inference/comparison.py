@@ -2,15 +2,12 @@
 
 import functools
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from selector.bandit.arrays import TINY, Flags, Floats, Ints
 from selector.bandit.inference.posterior import Z_95, Posterior, normal_scores
-
-T = TypeVar("T", bound=np.generic)
 
 # The grid of the integration: these scores of the arms with the highest lower bounds. They give
 # pbest to within about 0.002.
@@ -166,7 +163,7 @@ def _base(rates: Floats, base: Floats) -> Floats:
     return np.maximum(np.abs(base), 1e-3 * np.abs(rates) + TINY)
 
 
-def of_arm(values: NDArray[T], arms: Ints) -> NDArray[T]:
+def of_arm[T: np.generic](values: NDArray[T], arms: Ints) -> NDArray[T]:
     return np.take_along_axis(values, arms[..., None], axis=-1)[..., 0]
 
 

@@ -85,7 +85,7 @@ def _lognormal_dispersion(
     totals = np.maximum(totals, TINY)
     inequality = np.clip(totals * events / (roots**2 + TINY), 1, events + 1)
     implied = totals * (inequality**4 / (events + 1) - 1 / (impressions + 1))
-    return np.minimum(implied, seen * (1 + _EVENTS_TO_SEE_A_TAIL * seen / totals))
+    return np.asarray(np.minimum(implied, seen * (1 + _EVENTS_TO_SEE_A_TAIL * seen / totals)))
 
 
 def _mean_square(values: Floats) -> Floats:

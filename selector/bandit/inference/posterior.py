@@ -26,22 +26,22 @@ class Posterior:
     skew: Floats
 
     @classmethod
-    def beta(cls, alpha: Floats, size: Floats) -> "Posterior":
+    def beta(cls, alpha: Floats, size: Floats) -> Posterior:
         """`size` is the sum of the two parameters."""
         mean = alpha / size
         sd = np.sqrt(mean * (1 - mean) / (size + 1))
         return cls(mean, sd, 2 * (1 - 2 * mean) / ((size + 2) * sd + TINY))
 
-    def pick(self, index: Flags | Ints | int) -> "Posterior":
+    def pick(self, index: Flags | Ints | int) -> Posterior:
         """The same, of the experiments that a NumPy index selects."""
         return Posterior(self.mean[index], self.sd[index], self.skew[index])
 
-    def of(self, arms: Ints) -> "Posterior":
+    def of(self, arms: Ints) -> Posterior:
         """[..., 1]: of one arm in each experiment."""
         parts = (self.mean, self.sd, self.skew)
         return Posterior(*(np.take_along_axis(part, arms[..., None], axis=-1) for part in parts))
 
-    def lifted(self, lift: float) -> "Posterior":
+    def lifted(self, lift: float) -> Posterior:
         """Higher by that part of its size, whichever its sign."""
         factor = 1 + lift * np.sign(self.mean)
         return Posterior(self.mean * factor, self.sd * np.abs(factor), self.skew)

@@ -119,18 +119,18 @@ class _Covariance:
         product = _over_arms(self._right, vector)
         if self._left is None:
             return product
-        return vector / self._events + (product[:, None] @ self._left)[:, 0]
+        return np.asarray(vector / self._events + (product[:, None] @ self._left)[:, 0])
 
     def against_reference(self, live: Flags) -> Floats:
         """Each arm's variance against the best connected live arm, less that arm's own."""
         best = (live * self.information).argmax(axis=-1, keepdims=True)
         reference = 1.0 * (np.arange(live.shape[-1]) == best)
         variance = self._variance + _total(reference * self._variance) - 2 * self.times(reference)
-        return variance - _total(reference / self._events)
+        return np.asarray(variance - _total(reference / self._events))
 
 
 def _over_arms(counts: Floats, weights: Floats) -> Floats:
-    return (counts @ weights[..., None])[..., 0]
+    return np.asarray((counts @ weights[..., None])[..., 0])
 
 
 def _total(values: Floats) -> Floats:

@@ -92,7 +92,7 @@ class Service:
 class Textbook:
     """Even until all are measured, no floor, and a stop for good once pbest is at the threshold."""
 
-    rule: Callable[["Textbook"], Floats]  # [runs, K, n]: rates to draw from
+    rule: Callable[[Textbook], Floats]  # [runs, K, n]: rates to draw from
     scenario: Scenario
     traffic: Traffic
     rng: np.random.Generator

@@ -1,15 +1,12 @@
 """The kinds of request in a batch: how common each is, how much it clicks, and who may serve it."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from selector.bandit.arrays import Flags, Floats, Ints
 from selector.offline.simulate.scenario import Scenario
-
-T = TypeVar("T", bound=np.generic)
 
 _LISTS_IN_A_BATCH = 16
 _LEVEL_SD = 0.7  # Of a request's log click rate, where lists go with it.
@@ -25,9 +22,9 @@ class Requests:
     stratum: int | None  # None: restricted, since a live arm is not listed.
     split: tuple[float, ...] | None = None  # Set where the policy has no say.
 
-    def of(self, values: NDArray[T]) -> NDArray[T]:
+    def of[T: np.generic](self, values: NDArray[T]) -> NDArray[T]:
         """[runs, C, L, ...] from [runs, K, ...]."""
-        return values[np.arange(len(values))[:, None, None], self.arms]
+        return np.asarray(values[np.arange(len(values))[:, None, None], self.arms])
 
 
 def draw_requests(

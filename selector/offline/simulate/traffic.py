@@ -87,7 +87,7 @@ class Traffic:
                 np.append(t, int(start_s)) for t in (self._starts, self._ends)
             )
             self._table = np.concatenate([self._table, 0 * self._table[:, :, :1]], axis=2)
-        self._ends[-1] = max(int(end_s), self._starts[-1] + 1)
+        self._ends[-1] = max(int(end_s), int(self._starts[-1]) + 1)
 
     def show(self, requests: Requests, chances: Floats, rates: Floats, size: int) -> None:
         """`chances` and `rates` are [runs, C, L]."""

@@ -52,7 +52,7 @@ class Labels:
     def add_up(self, values: Floats) -> Floats:
         return np.bincount(self.codes, values, len(self.names)).astype(np.float64)
 
-    def only(self, rows: Flags) -> "Labels":
+    def only(self, rows: Flags) -> Labels:
         kept, codes = np.unique(self.codes[rows], return_inverse=True)
         return Labels([self.names[code] for code in kept], codes)
 

@@ -74,7 +74,7 @@ class Greedy:
         gram = x.T * self._shown.T[:, None] @ x + np.eye(x.shape[1])
         weights = np.linalg.solve(gram, (self._earned.T @ x)[..., None])[..., 0]
         best = np.argmax(x @ weights.T, axis=1)[:, None] == np.arange(arms)
-        return np.where(best, 1.0 - self._epsilon, 0.0) + float(self._epsilon / arms)
+        return np.asarray(np.where(best, 1.0 - self._epsilon, 0.0) + float(self._epsilon / arms))
 
     def learn(self, batch: Batch, arms: Ints, rewards: Floats) -> None:
         np.add.at(self._shown, (batch.kinds, arms), 1)
