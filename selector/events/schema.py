@@ -1,4 +1,4 @@
-"""Impressions and clicks as they are published, and why one may be rejected."""
+"""Impressions, clicks and outcomes as they are published, and why one may be rejected."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -8,16 +8,29 @@ import msgspec
 from msgspec import Meta, Struct
 
 from selector.errors import AdpickError
-from selector.limits import MAX_EVENT_BYTES, MAX_ID_LENGTH, MAX_NAME_LENGTH, MAX_VALUE
+from selector.limits import (
+    MAX_EVENT_BYTES,
+    MAX_ID_LENGTH,
+    MAX_NAME_LENGTH,
+    MAX_OUTCOMES,
+    MAX_VALUE,
+)
 
-EventKind = Literal["impression", "click"]
+EventKind = Literal["impression", "click", "outcome"]
 
 _Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)] | int
 _Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)] | int
-_Time = Annotated[float | str | None, Meta(description="Epoch seconds, milliseconds or RFC 3339.")]
+_Label = Annotated[str, Meta(max_length=MAX_ID_LENGTH)] | int | None  # Empty means absent.
+_Probability = Annotated[float, Meta(ge=0, le=1)]
+_Value = Annotated[float, Meta(ge=-MAX_VALUE, le=MAX_VALUE)]
+_Time = Annotated[
+    float | str | None,
+    Meta(description="Epoch seconds, milliseconds, microseconds or nanoseconds, or RFC 3339."),
+]
 
-_MILLISECONDS_FROM = 1e11  # As seconds this is the year 5138, and as milliseconds 1973.
-_FARTHEST_MS = 2**60  # Times are clamped to it, so that adding a window cannot overflow 64 bits.
+# A number's size gives its unit. Each unit is read from 1973 up to the year 5138.
+_MILLISECONDS_FROM, _MICROSECONDS_FROM, _NANOSECONDS_FROM = 1e11, 1e14, 1e17
+_FARTHEST_MS = 10**14 - 1  # Times are clamped to it, so that they still read as milliseconds.
 
 
 class BadEvent(AdpickError):
@@ -33,10 +46,16 @@ class Impression(Struct, gc=False, omit_defaults=True):
     experiment: _Name
     arm: _Name
     ts: _Time = None
-    unit: Annotated[str, Meta(max_length=MAX_ID_LENGTH)] | int | None = None
-    probability: Annotated[float, Meta(ge=0, le=1)] | None = None
+    unit: _Label = None
+    probability: _Probability | None = None
     context: dict[str, Any] | None = None
     restricted: bool | None = None
+    stratum: _Label = None  # Arms are compared only within one.
+    bid: _Value | None = None  # The value of its click, unless the click gives one.
+    outcomes: Annotated[dict[str, _Value], Meta(max_length=MAX_OUTCOMES)] | None = None
+    # Of a restricted decision: another eligible arm, drawn by probability, and its probability.
+    rival: _Name | None = None
+    rival_probability: _Probability | None = None
 
 
 class Click(Struct, gc=False, omit_defaults=True):
@@ -44,13 +63,32 @@ class Click(Struct, gc=False, omit_defaults=True):
 
     decision_id: _Id
     ts: _Time = None
-    value: Annotated[float, Meta(ge=-MAX_VALUE, le=MAX_VALUE)] | None = None
+    value: _Value | None = None
 
 
-def _decoder[Event: (Impression, Click)](kind: type[Event]) -> Callable[[bytes], Event]:
+class OutcomeEvent(Struct, gc=False, omit_defaults=True):
+    """A decision led to a named outcome. Events with different `event_id`s add up."""
+
+    decision_id: _Id
+    outcome: _Name
+    event_id: _Label = None
+    value: _Value | None = None  # 1 if absent. A refund is negative.
+    ts: _Time = None
+
+
+type Event = Impression | Click | OutcomeEvent
+
+EVENT_TYPES: dict[EventKind, type[Event]] = {
+    "impression": Impression,
+    "click": Click,
+    "outcome": OutcomeEvent,
+}
+
+
+def _decoder[E: Event](kind: type[E]) -> Callable[[bytes], E]:
     parse = msgspec.json.Decoder(kind).decode
 
-    def decode(record: bytes) -> Event:
+    def decode(record: bytes) -> E:
         check_size(record)
         try:
             event = parse(record)
@@ -65,9 +103,10 @@ def _decoder[Event: (Impression, Click)](kind: type[Event]) -> Callable[[bytes],
 
 decode_impression = _decoder(Impression)
 decode_click = _decoder(Click)
+decode_outcome = _decoder(OutcomeEvent)
 
 
-def convert[Event: (Impression, Click)](fields: object, kind: type[Event]) -> Event:
+def convert[E: Event](fields: object, kind: type[E]) -> E:
     """An event from JSON that is already parsed."""
     try:
         return _with_numeric_time(msgspec.convert(fields, kind))
@@ -84,11 +123,14 @@ def epoch_ms(ts: float | str) -> int:
     """Any accepted spelling of a time, in milliseconds."""
     if isinstance(ts, str):
         return _parse_time(ts)
-    ms = ts if ts >= _MILLISECONDS_FROM else ts * 1000
+    if ts < _MICROSECONDS_FROM:
+        ms = ts if ts >= _MILLISECONDS_FROM else ts * 1000
+    else:
+        ms = ts / (1e6 if ts >= _NANOSECONDS_FROM else 1e3)
     return round(ms) if -_FARTHEST_MS < ms < _FARTHEST_MS else _FARTHEST_MS * (1 if ms > 0 else -1)
 
 
-def _with_numeric_time[Event: (Impression, Click)](event: Event) -> Event:
+def _with_numeric_time[E: Event](event: E) -> E:
     if isinstance(event.ts, str):
         ms = _parse_time(event.ts)
         event.ts = ms if ms >= _MILLISECONDS_FROM else ms / 1000
@@ -103,6 +145,6 @@ def _parse_time(text: str) -> int:
     except ValueError:
         time = None
     if time is None or time.tzinfo is None:
-        message = f"ts {text[:40]!r} is not epoch seconds, milliseconds or RFC 3339 with a zone"
+        message = f"ts {text[:40]!r} is neither an epoch time nor RFC 3339 with a zone"
         raise BadEvent(message, "invalid_ts")
-    return round(time.timestamp() * 1000)
+    return min(round(time.timestamp() * 1000), _FARTHEST_MS)

@@ -23,6 +23,7 @@ class Topics:
         prefix = settings.prefix
         self.impressions = settings.impressions_topic or f"{prefix}.impressions"
         self.clicks = settings.clicks_topic or f"{prefix}.clicks"
+        self.outcomes = settings.outcomes_topic or f"{prefix}.outcomes"
         # Where POST /v1/events and replay publish. Topics that need a mapping or a filter are in
         # somebody else's format, and we do not write ours into them.
         self.own_impressions, self.own_clicks = self.impressions, self.clicks
@@ -30,6 +31,9 @@ class Topics:
             self.own_impressions = f"{prefix}.own-impressions"
         if settings.clicks_map or settings.clicks_filter:
             self.own_clicks = f"{prefix}.own-clicks"
+        self.own_outcomes = self.outcomes
+        if settings.outcomes_map or settings.outcomes_filter:
+            self.own_outcomes = f"{prefix}.own-outcomes"
         self.inputs = sorted({self.impressions, self.clicks, self.own_impressions, self.own_clicks})
         self.control = f"{prefix}.control"
         self.blocks = f"{prefix}.blocks"
