@@ -53,9 +53,10 @@ class Impression(Struct, gc=False, omit_defaults=True):
     stratum: _Label = None  # Arms are compared only within one.
     bid: _Value | None = None  # The value of its click, unless the click gives one.
     outcomes: Annotated[dict[str, _Value], Meta(max_length=MAX_OUTCOMES)] | None = None
-    # Of a restricted decision: another eligible arm, drawn by probability, and its probability.
+    # These are also in the trace of our own decision ids: see `selector.policy.traces`.
+    importance: Annotated[float, Meta(gt=0)] | None = None
     rival: _Name | None = None
-    rival_probability: _Probability | None = None
+    rival_weight: _Probability | None = None
 
 
 class Click(Struct, gc=False, omit_defaults=True):

@@ -4,9 +4,10 @@ A shard keeps two strings of such rows per experiment. The aggregator appends to
 then rewrites them with the rows of each period merged. Readers add up whatever rows they find.
 """
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,6 +77,26 @@ class AggregateRows:
             _tally(experiment, periods, replicates, 0, len(experiment.arms), int(now)),
             _tally(experiment, periods, replicates, HOLDOUT, 1, int(now)) if held else None,
         )
+
+
+def tallies(experiments: Sequence[Experiment], rows: Sequence[AggregateRows]) -> Tallies:
+    """One padded batch, for experiments that share a `batch_key`."""
+    found = [r.tallies(e, time.time()) for e, r in zip(experiments, rows, strict=True)]
+    held = [each.holdout for each in found if each.holdout]
+    holdout = _stack(held) if len(held) == len(found) else None
+    return Tallies(_stack([each.tally for each in found]), holdout)
+
+
+def _stack(parts: Sequence[Any]) -> Any:
+    first = parts[0]
+    if isinstance(first, dict):
+        return {name: _stack([part[name] for part in parts]) for name in first}
+    if not isinstance(first, np.ndarray):
+        return first and type(first)(**_stack([vars(part) for part in parts]))
+    shape = np.max([part.shape for part in parts], axis=0)
+    widths = [[(0, n) for n in shape - part.shape] for part in parts]
+    mode: Any = "edge" if first.dtype == np.int64 else "constant"
+    return np.concatenate([np.pad(p, w, mode) for p, w in zip(parts, widths, strict=True)])
 
 
 def encode(rows: Ints) -> bytes:

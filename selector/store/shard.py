@@ -5,6 +5,7 @@ every write is a compare-and-swap on the head. So a second owner, a repeated req
 that was rolled back can never count a block twice or skip one.
 """
 
+import asyncio
 import struct
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
@@ -212,3 +213,17 @@ class ShardStore:
         if not isinstance(replies, list):
             raise HeadMoved
         return replies
+
+
+async def read_rows(
+    shards: Sequence[ShardStore], experiments: Sequence[Experiment]
+) -> tuple[list[AggregateRows], Sequence[Head]]:
+    """Every shard's rows for each experiment, and the heads that say how far those rows go."""
+    numbers = [experiment.number for experiment in experiments]
+    reads = await asyncio.gather(*(shard.read(numbers) for shard in shards))
+    heads, strings = zip(*reads, strict=True)
+    if any(head.rebuilding for head in heads):
+        raise Wiped("Redis is being rebuilt")
+    joined = [b"".join(parts) for parts in zip(*strings, strict=True)]
+    rows = zip(experiments, joined[::2], joined[1::2], strict=True)
+    return [AggregateRows.decode(*each) for each in rows], heads

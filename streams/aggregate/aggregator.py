@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import functools
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import structlog
@@ -45,6 +46,7 @@ class Aggregator:
     publisher: Publisher
     alerter: Alerter
     health: WorkerHealth
+    on_commit: Callable[[Iterable[int]], object] = lambda _: None  # Takes experiments' numbers.
 
     def __post_init__(self) -> None:
         # Kept through rebalances and Kafka outages. If one is stale, its next commit is refused.
@@ -146,7 +148,9 @@ class Aggregator:
         for partition in self._uncommitted():
             shard = self._shards.pop(partition)
             before = shard.head.accounting
-            written += await shard.commit()
+            sizes = await shard.commit()
+            written += sum(sizes.values())
+            self.on_commit(sizes.keys())
             self.health.count({name: n - before[name] for name, n in shard.head.accounting.items()})
             self._shards[partition] = shard  # Only now is it in step with Redis again.
         if written:

@@ -56,8 +56,8 @@ class Shard:
                 self._letters += letters if record.offset >= letters_from else []
             self.offset = record.offset + 1
 
-    async def commit(self, rebuilding: bool = False) -> int:
-        """Returns the bytes of rows added. Dead letters go first, so a crash cannot lose them."""
+    async def commit(self, rebuilding: bool = False) -> dict[int, int]:
+        """Returns the bytes added, by experiment. Dead letters go first, so no crash loses them."""
         update = self._join.drain(time.time())
         head = replace(
             self.head,
@@ -72,7 +72,7 @@ class Shard:
         await retry_forever("commit", lambda: self._store.commit(self.head, head, update))
         self.head, self._letters = head, []
         await self._merge_rows()
-        return sum(rows.size for rows in update.rows.values())
+        return {number: rows.size for number, rows in update.rows.items()}
 
     async def _decode(self, record: ConsumerRecord) -> Block | None:
         control = self._control
