@@ -1,6 +1,6 @@
 """The bodies of the HTTP API, apart from those that the events, policy and report define."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -106,9 +106,16 @@ class Probe(Struct):
     snapshot_age_s: float | None
 
 
+class Fault(Struct):
+    kind: Literal["redis", "worker_silent", "counting_lag", "evaluator_lag"]
+    message: str
+
+
 class Health(Probe):
     """`lag_s` and `accounting` come from Redis, and are null while it has a fault."""
 
     redis_fault: str | None
     lag_s: float | None
     accounting: dict[str, int] | None
+    evaluator_lag_s: float | None = None
+    faults: list[Fault] = []

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from selector.client.base import BaseClient, Candidates, Id, build_request
+from selector.client.base import BaseClient
+from selector.client.values import Candidates, Id, build_request
 from selector.policy.messages import Decision
 
 
 class AsyncClient(BaseClient):
-    """As `Client`. `impression` and `click` only queue an event, so they are not awaited."""
+    """As `Client`. `impression`, `click` and `outcome` only queue, so they are not awaited."""
 
     async def __aenter__(self) -> Self:
         try:

@@ -3,29 +3,22 @@
 import os
 import time
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
-
-import msgspec
-import numpy as np
+from collections.abc import Iterable, Mapping
 
 from selector.client.connection import Connection
 from selector.client.outbox import Outbox
 from selector.client.policies import PolicyCache
+from selector.client.values import Id, encode_event
 from selector.errors import AdpickError
 from selector.events.schema import (
-    BadEvent,
     Click,
     Impression,
-    convert,
+    OutcomeEvent,
     decode_click,
     decode_impression,
+    decode_outcome,
 )
-from selector.policy.messages import Ad, Decision, SelectRequest, to_request
-from selector.policy.ranking import Candidate
-
-Id = str | int
-Candidates = Sequence[Candidate | Mapping[str, Any]]
+from selector.policy.messages import Ad, Decision
 
 _CONNECT_TIMEOUT_S = 1  # Ample within a data centre, where the server should be.
 _OPEN: weakref.WeakSet[BaseClient] = weakref.WeakSet()
@@ -76,10 +69,20 @@ class BaseClient:
         """Time since the server last confirmed the policies."""
         return self._policies.age_s
 
-    def impression(self, shown: Decision | Ad) -> bool:
-        """Queues the impression, or one for each of a decision's ads. False if any was dropped."""
+    def impression(
+        self,
+        shown: Decision | Ad,
+        *,
+        outcomes: Mapping[str, float] | None = None,
+        stratum: Id | None = None,
+    ) -> bool:
+        """Queues the impression, or one for each of a decision's ads. False if any was dropped.
+
+        `outcomes` are values that are known at once, such as a latency. Arms are compared only
+        within a `stratum`.
+        """
         if isinstance(shown, Decision) and shown.ads is not None:
-            queued = [self.impression(ad) for ad in shown.ads]
+            queued = [self.impression(ad, outcomes=outcomes, stratum=stratum) for ad in shown.ads]
             return all(queued)
         event = Impression(
             shown.decision_id,
@@ -90,13 +93,29 @@ class BaseClient:
             shown.probability,
             shown.context,
             shown.restricted or None,
+            stratum=stratum,
+            bid=shown.bid,
+            outcomes=None if outcomes is None else dict(outcomes),
+            importance=shown.importance,
+            rival=shown.rival,
+            rival_weight=shown.rival_weight,
         )
-        return self._outbox.add("impressions", _encode(event, decode_impression))
+        return self._outbox.add("impressions", encode_event(event, decode_impression))
 
     def click(self, decision_id: Id, value: float | None = None) -> bool:
         """Queues the click. False if it was dropped."""
-        fields = _plain({"decision_id": decision_id, "ts": time.time(), "value": value})
-        return self._outbox.add("clicks", _encode(convert(fields, Click), decode_click))
+        event = Click(decision_id, time.time(), value)
+        return self._outbox.add("clicks", encode_event(event, decode_click))
+
+    def outcome(
+        self, decision_id: Id, name: str, value: float | None = None, event_id: Id | None = None
+    ) -> bool:
+        """Queues the outcome, worth 1 if it has no `value`. False if it was dropped.
+
+        Events with different `event_id`s add up. With none, one counts for each decision.
+        """
+        event = OutcomeEvent(decision_id, name, event_id, value, time.time())
+        return self._outbox.add("outcomes", encode_event(event, decode_outcome))
 
     def _connect(self) -> None:
         self._connection = Connection(self._url, self._token, connect_timeout_s=_CONNECT_TIMEOUT_S)
@@ -108,53 +127,6 @@ class BaseClient:
         self._outbox.close()
         self._policies.wait_until_stopped()
         self._connection.close()
-
-
-def build_request(
-    experiment: Id,
-    arms: Iterable[Id] | None,
-    unit: Id | None,
-    context: Mapping[str, Any] | None,
-    candidates: Candidates | None,
-    slots: int | None,
-) -> SelectRequest:
-    fields = {
-        "experiment": experiment,
-        "arms": arms,
-        "unit": unit,
-        "context": context and _plain(context),
-        "candidates": candidates,
-        "slots": slots,
-    }
-    try:
-        return to_request(fields)
-    except AdpickError:
-        # Unwrapping numpy's scores doubles the cost of candidates, so it is not done up front.
-        return to_request(_plain(fields))
-
-
-def _plain(value: object) -> Any:
-    """A copy in Python's own types, for numbers that come straight from a model."""
-    try:
-        return msgspec.to_builtins(value, enc_hook=_from_numpy)
-    except (TypeError, RecursionError) as error:
-        raise AdpickError(f"not a JSON value: {error}") from None
-
-
-def _from_numpy(value: object) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    raise TypeError(type(value).__name__)
-
-
-def _encode[Event](event: Event, decode: Callable[[bytes], Event]) -> bytes:
-    """Validated as the server will validate it, since one bad event fails a whole batch."""
-    try:
-        record = msgspec.json.encode(event)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise BadEvent(f"the event is not JSON: {error}") from None
-    decode(record)
-    return record
 
 
 def _restart_after_fork() -> None:

@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from bisect import bisect
+from collections import defaultdict
 from itertools import accumulate
 from typing import Literal
 
@@ -14,7 +15,7 @@ from selector.limits import MAX_BATCH, MAX_BODY_BYTES
 
 log = logging.getLogger("adpick.client")
 
-Kind = Literal["impressions", "clicks"]
+Kind = Literal["impressions", "clicks", "outcomes"]
 
 _TIMEOUT_S = 15.0  # Longer than the server waits for Kafka, so that its own error arrives.
 _LINGER_S = 0.05  # As Kafka's linger.ms: events gather for this long into one request.
@@ -105,10 +106,11 @@ class Outbox:
     def _send_batch(self, timeout_s: float) -> int:
         batch = self._events[:MAX_BATCH]
         del batch[bisect(list(accumulate(len(event) for _, event in batch)), _BATCH_BYTES) :]
-        body = b'{"impressions":[%b],"clicks":[%b]}' % tuple(
-            b",".join([event for kind, event in batch if kind == wanted])
-            for wanted in ("impressions", "clicks")
-        )
+        lists: dict[Kind, list[bytes]] = defaultdict(list)
+        for kind, event in batch:
+            lists[kind].append(event)
+        fields = (b'"%b":[%b]' % (kind.encode(), b",".join(lists[kind])) for kind in lists)
+        body = b"{%b}" % b",".join(fields)
         try:
             self._connection.request("POST", "/v1/events", body, timeout_s=timeout_s)
         except AdpickError as error:

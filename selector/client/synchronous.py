@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from selector.client.base import BaseClient, Candidates, Id, build_request
+from selector.client.base import BaseClient
+from selector.client.values import Candidates, Id, build_request
 from selector.policy.messages import Decision, SelectRequest
 
 

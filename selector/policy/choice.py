@@ -2,7 +2,7 @@
 
 from bisect import bisect
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,9 +13,17 @@ from selector.policy.ids import GENERATOR, new_decision_id
 from selector.policy.json_limits import check_context
 from selector.policy.messages import Ad, Decision, SelectRequest
 from selector.policy.propensities import Propensities
-from selector.policy.ranking import Ranked, rank
+from selector.policy.ranking import Candidate, Ranked, can_score, rank
 from selector.policy.sampler import CACHE, Sampler
-from selector.policy.schema import PolicyDocument
+from selector.policy.schema import PolicyArm, PolicyDocument
+from selector.policy.traces import (
+    RESTRICTED,
+    arm_tag,
+    rival_weight,
+    slot_id,
+    write_rival,
+    write_trace,
+)
 from selector.policy.units import arm_keys, held_out, sticky_position
 
 
@@ -33,6 +41,7 @@ class Policy:
         self._identity = object()  # In cache keys, where `self` would keep the document alive.
         self._unit_matters = document.sticky or document.holdout > 0
         self._context_matters = document.models is not None
+        self._tag = partial(arm_tag, self._name)
         self._default_sampler = self._build_sampler(rules.all_rows, rules.no_context)
 
     def select(self, request: SelectRequest) -> Decision:
@@ -41,26 +50,60 @@ class Policy:
         if context is not None or request.arms is not None or sampler is None:
             sampler = self._sampler(request)
         if self._unit_matters and unit is not None and unit != "":
-            row, probability, restricted = self._for_unit(sampler, str(unit))
+            sampler, drawn, probability = self._for_unit(sampler, str(unit))
+            share = sampler.probabilities[drawn]
         else:
             drawn = bisect(sampler.cdf, self._random())
-            row, probability = sampler.rows[drawn], sampler.probabilities[drawn]
-            restricted = sampler.restricted
-        arm = self._arms[row]
+            share = probability = sampler.probabilities[drawn]
+        arm = self._arms[sampler.rows[drawn]]
+        importance = 1 / (share * len(sampler.rows))
+        trace = sampler.traces.get(drawn)
+        if trace is None:
+            trace = sampler.traces[drawn] = write_trace(self._tag(arm.name), importance, False)
         decision = Decision(
-            new_decision_id(),
+            new_decision_id(trace),
             self._name,
             arm.name,
             probability,
             arm.payload,
             unit,
             context,
-            restricted,
+            False,
+            importance,
         )
         if request.candidates is not None:
-            best = rank(request.candidates, arm.name, arm.coefficients, request.slots or 1)
-            decision.ads = [_ad(decision, slot, ranked) for slot, ranked in enumerate(best)]
+            self._rank(decision, sampler, drawn, request.candidates, request.slots or 1)
+        elif sampler.restricted:
+            self._restrict(decision, sampler, drawn, sampler.rival(drawn, self._random()))
         return decision
+
+    def _restrict(
+        self, decision: Decision, sampler: Sampler, drawn: int, rival: int | None
+    ) -> None:
+        decision.restricted = True
+        decision.decision_id += RESTRICTED
+        if rival is not None:
+            weight = rival_weight(sampler.probabilities[drawn], sampler.probabilities[rival])
+            decision.rival = name = self._arms[sampler.rows[rival]].name
+            decision.rival_weight = weight
+            decision.decision_id += write_rival(self._tag(name), weight)
+
+    def _rank(
+        self, decision: Decision, sampler: Sampler, drawn: int, ads: list[Candidate], slots: int
+    ) -> None:
+        """An arm that cannot score the ads would have failed, so it is no part of a comparison."""
+
+        def scores(arm: PolicyArm) -> bool:
+            return can_score(ads, arm.name, arm.coefficients)
+
+        arm = self._arms[sampler.rows[drawn]]
+        best = rank(ads, arm.name, arm.coefficients, slots)
+        if sampler.restricted or not all(map(scores, self._arms)):
+            rival = sampler.rival(drawn, self._random())
+            able = rival is not None and scores(self._arms[sampler.rows[rival]])
+            self._restrict(decision, sampler, drawn, rival if able else None)
+        decision.ads = [_ad(decision, slot, ranked) for slot, ranked in enumerate(best)]
+        decision.bid = best[0].candidate.bid if best else None
 
     def _sampler(self, request: SelectRequest) -> Sampler:
         context = self._propensities.no_context
@@ -108,19 +151,22 @@ class Policy:
                 sampler.control_probability = by_name.get(document.control or "")
         return sampler
 
-    def _for_unit(self, sampler: Sampler, unit: str) -> tuple[int, float, bool]:
-        """The row, its propensity averaged over units, and whether the choice was restricted."""
+    def _for_unit(self, sampler: Sampler, unit: str) -> tuple[Sampler, int, float]:
+        """The unit's own sampler, its position there, and its propensity averaged over units."""
         if sampler.control_probability is None:
             drawn = self._draw(sampler, unit)
-            return sampler.rows[drawn], sampler.probabilities[drawn], sampler.restricted
-        share = self.document.holdout
-        control = self._propensities.row_of[self.document.control or ""]
+            return sampler, drawn, sampler.probabilities[drawn]
+        share, holdout = self.document.holdout, self._holdout_sampler
         p_control = 1 - (1 - share) * (1 - sampler.control_probability)
         if held_out(self._name, unit, share):
-            return control, p_control, True
+            return holdout, 0, p_control
         drawn = self._draw(sampler, unit)
-        row, p = sampler.rows[drawn], (1 - share) * sampler.probabilities[drawn]
-        return row, p_control if row == control else p, sampler.restricted
+        is_control = sampler.rows[drawn] == holdout.rows[0]
+        return (
+            sampler,
+            drawn,
+            p_control if is_control else (1 - share) * sampler.probabilities[drawn],
+        )
 
     def _draw(self, sampler: Sampler, unit: str) -> int:
         if not self.document.sticky:
@@ -128,6 +174,11 @@ class Policy:
         if sampler.rendezvous is None:
             sampler.rendezvous = self._arm_keys[sampler.rows], np.array(sampler.probabilities)
         return sticky_position(self._name, unit, *sampler.rendezvous)
+
+    @cached_property
+    def _holdout_sampler(self) -> Sampler:
+        control = self._propensities.row_of[self.document.control or ""]
+        return Sampler([control], [1.0], restricted=True)
 
     @cached_property
     def _arm_keys(self) -> Seeds:
@@ -149,9 +200,8 @@ def _known(rows: frozenset[int | None]) -> list[int]:
 
 
 def _ad(decision: Decision, slot: int, ranked: Ranked) -> Ad:
-    """The first ad has the decision's id, so publishing the decision too counts nothing twice."""
     return Ad(
-        f"{decision.decision_id}-{slot}" if slot else decision.decision_id,
+        slot_id(decision.decision_id, slot),
         decision.experiment,
         decision.arm,
         decision.probability,
@@ -161,4 +211,8 @@ def _ad(decision: Decision, slot: int, ranked: Ranked) -> Ad:
         decision.unit,
         decision.context,
         decision.restricted,
+        decision.importance,
+        decision.rival,
+        decision.rival_weight,
+        ranked.candidate.bid,
     )

@@ -10,8 +10,8 @@ _counter = itertools.count()  # Advancing it is atomic.
 _prefix = ""
 
 
-def new_decision_id() -> str:
-    return f"{_prefix}{next(_counter)}"
+def new_decision_id(trace: str) -> str:
+    return f"{_prefix}{next(_counter)}{trace}"
 
 
 def _reseed() -> None:

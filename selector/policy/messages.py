@@ -43,10 +43,18 @@ class Ad(Struct, gc=False, omit_defaults=True):
     unit: str | int | None = None
     context: dict[str, Any] | None = None
     restricted: bool = False
+    importance: float | None = None
+    rival: str | None = None
+    rival_weight: float | None = None
+    bid: float | None = None
 
 
 class Decision(Struct, gc=False, omit_defaults=True):
-    """A choice, and its impression event. With `ads`, they are the events instead."""
+    """A choice, and its impression event. With `ads`, they are the events instead.
+
+    The id ends in a trace of `restricted`, `importance`, `rival` and `rival_weight`. Keep those
+    fields in an impression that has an id of your own.
+    """
 
     decision_id: str
     experiment: str
@@ -55,5 +63,9 @@ class Decision(Struct, gc=False, omit_defaults=True):
     payload: Any
     unit: str | int | None = None
     context: dict[str, Any] | None = None
-    restricted: bool = False  # Chosen among fewer than all live arms, or held out.
+    restricted: bool = False  # Some live arm could not have served it.
+    importance: float | None = None
+    rival: str | None = None
+    rival_weight: float | None = None
+    bid: float | None = None  # The first ad's, since that ad has the same id.
     ads: list[Ad] | None = None

@@ -7,7 +7,7 @@ import numpy as np
 from selector.bandit.arrays import Floats
 from selector.bandit.contextual import features
 from selector.bandit.contextual.linear import Ensemble
-from selector.bandit.matching import shares, spread
+from selector.bandit.matching import shares, spread, with_watch
 from selector.policy.schema import PolicyDocument
 
 
@@ -30,12 +30,18 @@ class Propensities:
         self._capped = bool((self._caps < 1).any())
         self._ensemble = Ensemble(document.models.array()) if document.models else None
 
+    def of_all(self) -> dict[str, float]:
+        """The propensities of a request with no eligible list or context."""
+        if self._document.archived or not self.names:
+            return {}
+        return dict(zip(self.names, self.among(self.all_rows, self.no_context), strict=True))
+
     def among(self, rows: Sequence[int], context: bytes) -> list[float]:
         """The propensities of `rows`, which ascend and are not empty. `context` is encoded."""
         if self._overrides:
             first = next(filter(set(rows).__contains__, self._overrides), None)
             if first is not None:
-                return [float(row == first) for row in rows]
+                return self._overridden(rows, first)
         if self._paused:
             return _normalised([self._document.arms[row].paused_share or 0.0 for row in rows])
         matched: list[float] = self._matched(rows, context).tolist()
@@ -49,6 +55,12 @@ class Propensities:
         if self._ensemble is None or contenders == []:
             return b""
         return self._ensemble.favourites(context, contenders).tobytes()
+
+    def _overridden(self, rows: Sequence[int], first: int) -> list[float]:
+        watch = 0.0 if self.names[first] == self._document.pinned else self._document.watch
+        watched = with_watch(np.array(rows.index(first)), self._caps.take(rows), watch)
+        propensities: list[float] = watched.tolist()
+        return propensities
 
     def _matched(self, rows: Sequence[int], context: bytes) -> Floats:
         document = self._document

@@ -43,6 +43,16 @@ def rank(
     return [Ranked(candidates[i], ctrs[i], scores[i]) for i in best]
 
 
+def can_score(
+    candidates: Sequence[Candidate], arm: str, coefficients: Mapping[str, float] | None
+) -> bool:
+    modelled = coefficients is not None
+    for candidate in candidates:
+        if not (arm in (candidate.scores or ()) or (modelled and candidate.features is not None)):
+            return False
+    return True
+
+
 def _predict(candidate: Candidate, arm: str, coefficients: Mapping[str, float] | None) -> float:
     """The logistic model's CTR. A missing feature or coefficient counts as 0."""
     if coefficients is None or candidate.features is None:

@@ -38,14 +38,17 @@ class PolicyDocument(Struct, frozen=True, kw_only=True):
 
     version: Literal[1] = 1
     experiment: str
+    created_at: float = 0.0  # With `revision`, it tells which of two documents is the newer.
     revision: int
     archived: bool
     refresh_at: float | None  # When a ramp next moves, and the document must be built again.
     arms: list[PolicyArm]  # The live ones.
+    shares: dict[str, float] | None = None  # Of a request with no eligible list or context.
     pinned: str | None
     control: str | None
     holdout: float
-    preferred: list[str]  # The first of these that is eligible gets the request.
+    preferred: list[str]  # The first of these that is eligible gets the request,
+    watch: float = 0.0  # but for this share, which the other eligible arms keep.
     sticky: bool
     floor: float | None
     epsilon: float

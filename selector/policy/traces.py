@@ -15,10 +15,12 @@ from typing import NamedTuple
 from xxhash import xxh64_intdigest
 
 SEPARATOR = "~"
+RESTRICTED = "r"
 
 _STEPS = 1024  # In each doubling: 16 bits then span 2^±32, to within 0.04%.
 _ONE = 2**15
 _parts = re.compile("([0-9a-f]{4})([0-9a-f]{4})(?:(r)(?:([0-9a-f]{8})([0-9a-f]{4}))?)?").fullmatch
+_slot = re.compile(f"([0-9a-f]{{25,}})-[0-9]{{1,2}}({SEPARATOR}[0-9a-fr]+)").fullmatch
 
 
 class Trace(NamedTuple):
@@ -40,7 +42,7 @@ def rival_weight(probability: float, rival_probability: float) -> float:
 
 def write_trace(tag: int, importance: float, restricted: bool) -> str:
     """What ends the id. A restricted one is followed by `write_rival`, if there is a rival."""
-    return f"{SEPARATOR}{tag & 0xFFFF:04x}{to_steps(importance):04x}{'r' * restricted}"
+    return f"{SEPARATOR}{tag & 0xFFFF:04x}{to_steps(importance):04x}{RESTRICTED * restricted}"
 
 
 def write_rival(tag: int, weight: float) -> str:
@@ -59,6 +61,17 @@ def read_trace(text: str) -> Trace | None:
         int(rival, 16) if rival else None,
         from_steps(int(weight, 16)) if rival else 0.0,
     )
+
+
+def slot_id(decision_id: str, slot: int) -> str:
+    """The id of a decision's ad. The first has the decision's, so publishing both counts once."""
+    return decision_id.replace(SEPARATOR, f"-{slot}{SEPARATOR}") if slot else decision_id
+
+
+def request_id(decision_id: str) -> str:
+    """Undoes `slot_id`, so that one request's ads are resampled together. Other ids stay whole."""
+    found = _slot(decision_id)
+    return found[1] + found[2] if found else decision_id
 
 
 def to_steps(ratio: float) -> int:

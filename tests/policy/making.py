@@ -43,9 +43,11 @@ def request(**fields):
 
 def chances(of_document, **fields):
     """Each arm's share of an even grid of random numbers, which its `probability` must match."""
-    policy = Policy(of_document, iter((np.arange(_GRID) + 0.5) / _GRID).__next__)
-    asked = request(**fields)
-    decisions = [policy.select(asked) for _ in range(_GRID)]
+    grid = (np.arange(_GRID) + 0.5) / _GRID
+    policy, asked = Policy(of_document, lambda: grid[len(decisions)]), request(**fields)
+    decisions = []
+    while len(decisions) < _GRID:
+        decisions.append(policy.select(asked))
     counts = Counter((decision.arm, decision.probability) for decision in decisions)
     for (_, probability), count in counts.items():
         assert count / _GRID == pytest.approx(probability, abs=1.01 / _GRID)

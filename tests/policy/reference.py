@@ -71,7 +71,10 @@ def shares(policy, request):
     names = [arm["name"] for arm in eligible.values()]
     for first in [policy["pinned"], *policy["preferred"]]:
         if first in names:
-            return {name: float(name == first) for name in names}
+            watch = 0 if first == policy["pinned"] else policy["watch"]
+            others = [arm for arm in eligible.values() if arm["name"] != first]
+            kept = {arm["name"]: min(watch / len(others), arm["cap"]) for arm in others}
+            return kept | {first: 1 - sum(kept.values())}
     frozen = {arm["name"]: arm["paused_share"] for arm in eligible.values()}
     if None in frozen.values():
         return matched(policy, eligible, request.get("context", {}))
@@ -91,3 +94,24 @@ def for_unit(policy, request):
     held = hashed(policy, "holdout", unit) < h * 2**64
     arm = control if held else max((name for name in p if p[name] > 0), key=speed)
     return arm, (1 - h) * p[arm] + (h if arm == control else 0)
+
+
+def trace(policy, request, arm, random):
+    """The fields that describe a decision for `arm`, and what ends its id."""
+    p = {name: share for name, share in shares(policy, request).items() if share > 0}
+    restricted = len(shares(policy, request)) < len(policy["arms"])
+    fields = {"importance": 1 / (p[arm] * len(p)), "restricted": restricted}
+    text = f"~{hashed(policy, 'tag', arm) % 2**16:04x}{steps(fields['importance']):04x}"
+    text += "r" * restricted
+    left = random * (1 - p[arm])
+    for rival in (each["name"] for each in policy["arms"] if restricted and each["name"] != arm):
+        left -= p.get(rival, 0)
+        if left < 0:
+            weight = (1 - p[arm]) / (2 - p[arm] - p[rival])
+            text += f"{hashed(policy, 'tag', rival) % 2**32:08x}{steps(weight):04x}"
+            return fields | {"rival": rival, "rival_weight": weight}, text
+    return fields | {"rival": None, "rival_weight": None}, text
+
+
+def steps(x):
+    return min(max(round(1024 * math.log2(x)) + 32768, 1), 65535)

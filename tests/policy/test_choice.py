@@ -41,7 +41,7 @@ def test_frequencies_match_drawing_a_replicate_for_each_arm():
 
 
 @pytest.mark.parametrize("arms", [2, 1000])
-def test_a_request_uses_one_random_number(arms):
+def test_an_unrestricted_request_uses_one_random_number(arms):
     numbers = iter([0.0, 1 - 2**-53])
     names = [str(arm) for arm in range(arms)]
     policy = Policy(build_document(experiment(names), None, 0), numbers.__next__)
@@ -102,6 +102,38 @@ def test_a_stopped_experiment_serves_the_winner_or_else_the_best_eligible_arm():
     assert chances(stopped, arms=["d", "a", "b"]) == {"b": 1}
     disabled = experiment({"a": {}, "b": {}, "c": {"disabled": True}}, verdict=C_WON)
     assert chances(document(disabled)) == {"b": 1}
+
+
+def test_after_an_automatic_verdict_rivals_keep_the_watch_within_their_caps():
+    automatic = msgspec.structs.replace(C_WON, reason="pbest")
+    arms = {"a": {}, "b": {"max_share": 0.01}, "c": {}}
+    stopped = document(experiment(arms, {"watch": 0.1}, verdict=automatic))
+    assert chances(stopped) == approx({"a": 0.05, "b": 0.01, "c": 0.94})
+    assert chances(stopped, arms=["a", "b"]) == approx({"a": 0.1, "b": 0.9})
+    assert chances(stopped, arms=["a"]) == {"a": 1}
+    for firm in (
+        experiment(verdict=msgspec.structs.replace(automatic, named=True)),
+        experiment(verdict=automatic, pinned="c"),
+        experiment(options={"mode": "observe", "control": "c"}, verdict=automatic),
+    ):
+        assert chances(document(firm)) == {"c": 1}
+
+
+@pytest.mark.parametrize("contextual", [False, True])
+def test_an_arm_that_breached_a_guardrail_gets_the_floor_and_the_rest_are_matched(contextual):
+    rates = [[0.9] * 4, [0.3, 0.3, 0.3, 0.1], [0.2] * 4]
+    models = np.array(rates).T[:, :, None] if contextual else None
+    breached = belief(rates, models=models, breached=np.array([True, False, False]))
+    floored = document(experiment(options={"floor": 0.04}), breached)
+    assert chances(floored) == approx({"a": 0.04, "b": 0.72, "c": 0.24})
+    assert chances(floored, arms=["a"]) == {"a": 1}
+
+
+def test_a_breached_winner_keeps_its_traffic_only_if_an_operator_named_it():
+    breached = belief(breached=np.array([False, False, True]))
+    automatic = msgspec.structs.replace(C_WON, reason="pbest")
+    assert traffic_shares(experiment(verdict=automatic), breached, 0)["b"] > 0.99
+    assert traffic_shares(experiment(verdict=C_WON), breached, 0)["c"] == 1
 
 
 def test_a_verdict_that_waits_for_an_operator_moves_no_traffic():

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from selector.bandit.contextual.features import Feature
+from selector.events.schema import decode_impression
 from selector.experiments.experiment import Verdict
 from selector.policy.choice import Policy
 from selector.policy.schema import PolicyDocument
@@ -40,25 +41,60 @@ def test_a_document_of_another_version_is_refused():
         read({**EXAMPLE, "version": 2})
 
 
-@pytest.mark.parametrize("vector", VECTORS["hashes"], ids=lambda vector: vector["hex"])
+def vectors(kind):
+    return pytest.mark.parametrize("vector", VECTORS[kind], ids=range(len(VECTORS[kind])))
+
+
+def policy_of(vector):
+    return VECTORS["documents"][vector["document"]]
+
+
+def test_the_vectors_hold_the_example_and_documents_with_their_own_shares():
+    assert VECTORS["documents"]["example"] == EXAMPLE
+    for policy in VECTORS["documents"].values():
+        assert policy["shares"] == approx(reference.shares(policy, {}), abs=1e-9)
+
+
+@vectors("hashes")
 def test_hash_vectors_hold(vector):
-    assert f"{reference.hashed(EXAMPLE, vector['purpose'], vector['text']):016x}" == vector["hex"]
+    assert f"{reference.hashed(vector, vector['purpose'], vector['text']):016x}" == vector["hex"]
 
 
-@pytest.mark.parametrize("vector", VECTORS["shares"], ids=lambda vector: vector["about"])
+@vectors("shares")
 def test_share_vectors_hold(vector):
-    policy = EXAMPLE | vector["changes"]
+    policy = policy_of(vector)
     assert reference.shares(policy, vector["request"]) == approx(vector["shares"], abs=1e-9)
     served = {arm: share for arm, share in vector["shares"].items() if share}
     assert chances(read(policy), **vector["request"]) == approx(served, abs=1e-9)
 
 
-@pytest.mark.parametrize("vector", VECTORS["units"], ids=lambda vector: str(vector["request"]))
+@vectors("units")
 def test_unit_vectors_hold(vector):
     expected = (vector["arm"], approx(vector["probability"], abs=1e-9))
-    assert reference.for_unit(EXAMPLE, vector["request"]) == expected
-    decision = Policy(read(EXAMPLE)).select(request(**vector["request"]))
+    assert reference.for_unit(policy_of(vector), vector["request"]) == expected
+    decision = Policy(read(policy_of(vector))).select(request(**vector["request"]))
     assert (decision.arm, decision.probability) == expected
+
+
+@vectors("decisions")
+def test_decision_vectors_hold(vector):
+    policy, asked, expected = policy_of(vector), vector["request"], vector["decision"]
+    fields, trace = reference.trace(policy, asked, expected["arm"], vector["random"][1])
+    assert (fields, trace) == (approx({key: expected[key] for key in fields}), vector["trace"])
+    decision = Policy(read(policy), iter(vector["random"]).__next__).select(request(**asked))
+    assert {key: getattr(decision, key) for key in expected} == approx(expected)
+    assert decision.decision_id.endswith(trace)
+
+
+def test_the_page_s_short_client_chooses_by_the_finished_shares():
+    scope = {}
+    exec(re.search(r"```python\n(.*?)```", PAGE, re.S)[1], scope)
+    for vector in VECTORS["decisions"]:
+        if not vector["request"]:
+            event = scope["choose"](policy_of(vector), vector["random"][0])
+            for key in ("arm", "probability", "importance"):
+                assert event[key] == approx(vector["decision"][key])
+            decode_impression(json.dumps(event).encode())
 
 
 def seldom(values):
@@ -87,7 +123,7 @@ def documents(draw):
                 st.builds(
                     Verdict,
                     winner=names,
-                    reason=st.just("manual"),
+                    reason=st.sampled_from(["manual", "pbest"]),
                     at=st.just(0.0),
                     promoted=st.booleans(),
                     evidence=st.just({}),
@@ -100,6 +136,7 @@ def documents(draw):
         (generator.random(4) < 0.3).tolist(),
         epsilon=draw(st.sampled_from([0, 0.2])),
         models=generator.integers(-2, 3, (5, 4, 4)).astype(float) if contextual else None,
+        breached=generator.random(4) < 0.15,
     )
     return document(made, believed)
 

@@ -85,7 +85,7 @@ def test_with_a_holdout_probability_is_the_chance_over_units(sticky):
 
 
 def test_exactly_the_held_out_units_stay_on_the_control_after_a_verdict():
-    verdict = Verdict(winner="a", reason="pbest", at=0.0)
+    verdict = Verdict(winner="a", reason="manual", at=0.0)
     for decision in decisions(experiment(options=HOLDOUT, verdict=verdict)):
         held = held_out("home", str(decision.unit), 0.2)
         assert (decision.arm, decision.restricted) == (("c", True) if held else ("a", False))

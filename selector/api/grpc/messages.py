@@ -50,8 +50,13 @@ def _write_impression(
     reply.experiment = shown.experiment
     reply.arm = shown.arm
     reply.probability = shown.probability
+    reply.importance = shown.importance or 0
     if shown.restricted:
         reply.restricted = True
+    if shown.rival is not None:
+        reply.rival, reply.rival_weight = shown.rival, shown.rival_weight or 0
+    if shown.bid is not None:
+        reply.bid = shown.bid
     if shown.unit is not None:
         reply.unit = request.unit
     if shown.context is not None:

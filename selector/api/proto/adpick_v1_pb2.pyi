@@ -50,7 +50,7 @@ class Candidate(_message.Message):
     def __init__(self, id: _Optional[str] = ..., bid: _Optional[float] = ..., scores: _Optional[_Mapping[str, float]] = ..., features: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class Decision(_message.Message):
-    __slots__ = ("decision_id", "experiment", "arm", "probability", "payload_json", "unit", "context", "restricted", "ads")
+    __slots__ = ("decision_id", "experiment", "arm", "probability", "payload_json", "unit", "context", "restricted", "ads", "importance", "rival", "rival_weight", "bid")
     DECISION_ID_FIELD_NUMBER: _ClassVar[int]
     EXPERIMENT_FIELD_NUMBER: _ClassVar[int]
     ARM_FIELD_NUMBER: _ClassVar[int]
@@ -60,6 +60,10 @@ class Decision(_message.Message):
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
     RESTRICTED_FIELD_NUMBER: _ClassVar[int]
     ADS_FIELD_NUMBER: _ClassVar[int]
+    IMPORTANCE_FIELD_NUMBER: _ClassVar[int]
+    RIVAL_FIELD_NUMBER: _ClassVar[int]
+    RIVAL_WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    BID_FIELD_NUMBER: _ClassVar[int]
     decision_id: str
     experiment: str
     arm: str
@@ -69,10 +73,14 @@ class Decision(_message.Message):
     context: _struct_pb2.Struct
     restricted: bool
     ads: _containers.RepeatedCompositeFieldContainer[Ad]
-    def __init__(self, decision_id: _Optional[str] = ..., experiment: _Optional[str] = ..., arm: _Optional[str] = ..., probability: _Optional[float] = ..., payload_json: _Optional[str] = ..., unit: _Optional[str] = ..., context: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., restricted: _Optional[bool] = ..., ads: _Optional[_Iterable[_Union[Ad, _Mapping]]] = ...) -> None: ...
+    importance: float
+    rival: str
+    rival_weight: float
+    bid: float
+    def __init__(self, decision_id: _Optional[str] = ..., experiment: _Optional[str] = ..., arm: _Optional[str] = ..., probability: _Optional[float] = ..., payload_json: _Optional[str] = ..., unit: _Optional[str] = ..., context: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., restricted: _Optional[bool] = ..., ads: _Optional[_Iterable[_Union[Ad, _Mapping]]] = ..., importance: _Optional[float] = ..., rival: _Optional[str] = ..., rival_weight: _Optional[float] = ..., bid: _Optional[float] = ...) -> None: ...
 
 class Ad(_message.Message):
-    __slots__ = ("decision_id", "experiment", "arm", "probability", "id", "unit", "context", "restricted", "ctr", "score")
+    __slots__ = ("decision_id", "experiment", "arm", "probability", "id", "unit", "context", "restricted", "ctr", "score", "importance", "rival", "rival_weight", "bid")
     DECISION_ID_FIELD_NUMBER: _ClassVar[int]
     EXPERIMENT_FIELD_NUMBER: _ClassVar[int]
     ARM_FIELD_NUMBER: _ClassVar[int]
@@ -83,6 +91,10 @@ class Ad(_message.Message):
     RESTRICTED_FIELD_NUMBER: _ClassVar[int]
     CTR_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
+    IMPORTANCE_FIELD_NUMBER: _ClassVar[int]
+    RIVAL_FIELD_NUMBER: _ClassVar[int]
+    RIVAL_WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    BID_FIELD_NUMBER: _ClassVar[int]
     decision_id: str
     experiment: str
     arm: str
@@ -93,7 +105,11 @@ class Ad(_message.Message):
     restricted: bool
     ctr: float
     score: float
-    def __init__(self, decision_id: _Optional[str] = ..., experiment: _Optional[str] = ..., arm: _Optional[str] = ..., probability: _Optional[float] = ..., id: _Optional[str] = ..., unit: _Optional[str] = ..., context: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., restricted: _Optional[bool] = ..., ctr: _Optional[float] = ..., score: _Optional[float] = ...) -> None: ...
+    importance: float
+    rival: str
+    rival_weight: float
+    bid: float
+    def __init__(self, decision_id: _Optional[str] = ..., experiment: _Optional[str] = ..., arm: _Optional[str] = ..., probability: _Optional[float] = ..., id: _Optional[str] = ..., unit: _Optional[str] = ..., context: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., restricted: _Optional[bool] = ..., ctr: _Optional[float] = ..., score: _Optional[float] = ..., importance: _Optional[float] = ..., rival: _Optional[str] = ..., rival_weight: _Optional[float] = ..., bid: _Optional[float] = ...) -> None: ...
 
 class SelectBatchRequest(_message.Message):
     __slots__ = ("requests",)

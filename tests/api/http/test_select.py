@@ -15,12 +15,14 @@ def test_a_put_is_selectable_at_once_and_the_reply_is_an_impression(http):
         "experiment": "7",
         "arm": "gbdt",
         "probability": 1.0,
+        "importance": 1.0,
         "payload": arms[0]["payload"],
         "unit": "u",
         "context": {"k": 1},
     }
     events = {"impressions": [decision, decision], "clicks": [decision]}
-    assert http.post("/v1/events", json=events).json() == {"impressions": 2, "clicks": 1}
+    accepted = http.post("/v1/events", json=events).json()
+    assert (accepted["impressions"], accepted["clicks"]) == (2, 1)
     wait_for(lambda: counts(http, "7") == {"gbdt": (1, 1)})
 
 
@@ -67,11 +69,12 @@ def test_every_error_has_the_one_shape(http, method, path, body, expected):
 
 
 def test_clicks_move_the_traffic_and_a_pause_freezes_it(http, name):
-    feed(http, name, ts=time.time() - 300, a=(1500, 150), b=(1500, 3), c=(1500, 3))
+    ts = time.time() - 300
+    feed(http, name, ts=ts, a=(1500, 150), b=(1500, 3), c=(1500, 3))
     wait_for(lambda: served(http, name).get("a", 0) > 0.8)
     act(http, name, "pause").raise_for_status()
     frozen = served(http, name)["a"]
-    feed(http, name, ts=time.time() - 300, b=(1500, 1400))
+    feed(http, name, ts=ts, b=(1500, 1400))
     wait_for(lambda: (metric(http, "adpick_pbest", experiment=name, arm="b") or 0) > 0.9)
     assert served(http, name)["a"] == frozen > 0.8
     act(http, name, "resume")
