@@ -13,7 +13,7 @@ from selector.bandit.arrays import Flags, Floats, Ints
 from selector.bandit.counts.tally import CLICK, VALUE, Tally
 from selector.bandit.inference import stopping
 from selector.bandit.inference.borrowing import Borrowed, with_borrowed
-from selector.bandit.inference.change_points import Change, clearest_change
+from selector.bandit.inference.change_points import LOG_ODDS, Change, clearest_change
 from selector.bandit.inference.comparison import (
     Standing,
     but_for,
@@ -239,7 +239,9 @@ class Decision:
 
         Its variance is taken from the impressions, since an arm at the floor has few events.
         """
-        reward, mean = self.reward, self.own.posterior.mean
+        reward = self.reward
+        # An arm that meets only the best traffic earns more there than on the average impression.
+        mean = np.maximum(self.own.posterior.mean, reward.totals / (reward.shown + 1))
         squares = reward.dispersion * mean
         if reward.name != CLICK:
             squares = np.where(reward.signed, reward.noise.variance, squares) + mean**2
@@ -301,7 +303,7 @@ class Decision:
             Hold.DISPUTED: race.best & (of_arm(ranks.pbest, race.leader) < self.threshold),
         }
         if not np.any(list(reasons.values()), axis=0).all():
-            reasons[Hold.UNSTEADY] = self.change.margin > -STEADY
+            reasons[Hold.UNSTEADY] = self.change.log_ratio > LOG_ODDS
             reasons[Hold.GUARDRAIL] = ~of_arm(self.passed, race.leader)
             reasons[Hold.REVENUE] = self._revenue[0]
         return np.select(list(reasons.values()), list(reasons), Hold.NONE)
@@ -329,6 +331,3 @@ class Decision:
 
     def _standing_of(self, estimate: Estimate) -> Standing:
         return standing(estimate.posterior, self.contenders)
-
-
-STEADY = 0.0

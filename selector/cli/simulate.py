@@ -20,8 +20,9 @@ SCENARIO_NAMES = (
     *("click-models", "close", "cycle", "cycle-from-peak", "halving", "slow-clicks", "late-arm"),
     *("banner", "repeat-visitors", "two-identical", "four-identical", "fading"),
     *("targeting", "targeting-mirror", "lists", "pins", "observed", "swing", "novelty", "collapse"),
-    *("steady-week", "bots", "burst", "heavy-tail", "purchases", "late-purchases", "harmless"),
-    *("doubled-hides", "retrains", "bernoulli", "gaussian"),
+    *("steady-week", "bots", "burst", "revenue", "identical-revenue", "five-ads", "many-arms"),
+    *("heavy-tail", "purchases", "late-purchases", "harmless", "doubled-hides", "retrains"),
+    *("bernoulli", "gaussian"),
 )
 CONTEXT_SCENARIO_NAMES = (
     *("segments", "no-segments", "value-segments", "value-no-segments", "thirty-actions"),
@@ -109,6 +110,9 @@ class Numbers(click.ParamType):
 )
 @click.option("--late", type=click.IntRange(0), help="The impression at which the last arm joins.")
 @click.option(
+    "--inherit", type=_RATE, help="In `retrains`, the weight with which each version inherits."
+)
+@click.option(
     "--rate", "requests_per_s", type=Between(0.001, 1e9), help="Requests a second.  [default: 100]"
 )
 @click.option(
@@ -164,7 +168,11 @@ def simulate(
     if as_json:
         print_json({"policies": [result.summary for result in results]})
     else:
-        print_table(_row(result.summary, stop) for result in results)
+        rows = [_row(result.summary, stop) for result in results]
+        columns = dict.fromkeys((name for row in rows for name in row), "-")
+        print_table(columns | row for row in rows)
+        if outcomes := [row for result in results for row in _outcome_rows(result.summary)]:
+            print_table(outcomes)
     if plot:
         from selector.offline.simulate.plot import draw
 
@@ -243,6 +251,29 @@ def _row(summary: Summary, stop: bool) -> dict[str, str]:
         row["stopped"] = f"{summary.stopped:.1%}"
         row["wrong winner"] = f"{summary.wrong_winner:.1%}"
         row["median stop"] = f"{summary.median_stop:,.0f}" if summary.median_stop else "-"
+        row["in days"] = f"{summary.median_stop_days:.2g}" if summary.median_stop_days else "-"
+    if summary.reopenings:
+        row["reopenings"] = f"{summary.reopenings:.2f}"
+    if summary.breached:
+        row["breached"] = f"{summary.breached:.1%}"
+    if summary.wrong_segments is not None:
+        row["sure segments wrong"] = f"{summary.wrong_segments:.1%}"
     if summary.coverage is not None:
         row["95% intervals cover"] = f"{summary.coverage:.1%}"
     return row
+
+
+def _outcome_rows(summary: Summary) -> list[dict[str, str]]:
+    """The service's report at the end, averaged over the runs."""
+    return [
+        {
+            "outcome": name,
+            "arm": str(arm),
+            "events": f"{each.events:,}",
+            "per impression": f"{each.rate:.3g}",
+            "95% interval": "{:.3g} to {:.3g}".format(*each.interval),
+            "still to come": f"{each.to_come:.0%}",
+        }
+        for name, arms in summary.outcomes.items()
+        for arm, each in enumerate(arms)
+    ]

@@ -14,6 +14,9 @@ from selector.bandit.arrays import TINY, Flags, Floats, Ints
 from selector.bandit.inference.evidence import Sample
 
 LOG_ODDS = np.log(100)
+_LEAST_CHANCES = (
+    1000  # Early on, the leader leads by luck, and its return to the mean is no change.
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def clearest_change(sample: Sample, dispersion: Floats, leader: Ints, rivals: Fl
     rival = scores.argmax(axis=-1)
     chosen = np.arange(len(rival)), rival
     # Each event of a rival is another chance of a false alarm, so the bar rises with their number.
-    bar = LOG_ODDS + np.log1p(total[0].sum(axis=(1, 2)))
+    bar = LOG_ODDS + np.log(_LEAST_CHANCES + total[0].sum(axis=(1, 2)))
     return Change(
         scores[chosen] - bar,
         scores[chosen],

@@ -126,18 +126,18 @@ def relative_lift(arm: Posterior, over: Posterior, score: Floats | float = Z_95)
 def selected_lift(arm: Posterior, over: Posterior, error: float = 0.05) -> Floats:
     """The same for an arm that was picked for being ahead, which overstates its lift.
 
-    The estimate is the posterior median under the prior of lifts. The interval is the confidence
+    The estimate is the posterior mean under the prior of lifts. The interval is the confidence
     sequence, which holds whenever the experiment stops.
     """
     gap, log_ratio, log_sd = _log_ratio(arm, over)
     signed, variance = _is_signed(arm, over), arm.sd**2 + over.sd**2 + TINY
     seen = np.where(signed, gap, log_ratio)
-    lifts = seen[..., None] + log_sd[..., None] * np.linspace(-6, 6, 2001)
-    density = np.exp(-(np.linspace(-6, 6, 2001) ** 2) / 2) / (1 + (lifts / _USUAL_LIFT) ** 2)
-    below = np.cumsum(density, axis=-1)
-    median = np.take_along_axis(lifts, (below < below[..., -1:] / 2).sum(axis=-1)[..., None], -1)
+    scores = np.linspace(-6, 6, 2001)
+    lifts = seen[..., None] + log_sd[..., None] * scores
+    density = np.exp(-(scores**2) / 2) / (1 + (lifts / _USUAL_LIFT) ** 2)
+    mean = np.average(lifts, axis=-1, weights=density)
     found = relative_lift(arm, over, _margin(arm, over, variance, error / 2) / np.sqrt(variance))
-    found[..., :1] = np.where(signed[..., None], median, np.expm1(np.minimum(median, 50)))
+    found[..., 0] = np.where(signed, mean, np.expm1(np.minimum(mean, 50)))
     return found
 
 

@@ -5,6 +5,7 @@ and the extra noise of repeat visitors and unequal values. Arrays are [B, K].
 """
 
 import functools
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,8 +16,10 @@ from selector.bandit.arrays import TINY, Floats
 from selector.bandit.counts.tally import CLICK
 from selector.bandit.inference.evidence import Evidence, Measure
 from selector.bandit.inference.noise import bootstrap_variance
-from selector.bandit.inference.posterior import Posterior
+from selector.bandit.inference.posterior import Posterior, normal_scores
 from selector.bandit.rules import Prior
+
+_TAIL = 0.03  # Of the replicates: those beyond about two standard errors.
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,8 @@ class Estimate:
         """[B, K, R]: the stored replicates with the prior, moved and scaled to the estimate.
 
         On steady clicks with no forgetting, neither the move nor the scaling changes anything.
+        A hundred replicates say little of a tail, and an arm whose highest happen to fall short
+        would starve while it still holds up a verdict. So they are at least the posterior's.
         """
         measure, (mean, size), target = self.measure, self.prior, self.for_serving
         counts, sums, clicks = measure.tally.counts, measure.counts.sums, measure.rules.prior.clicks
@@ -83,7 +88,12 @@ class Estimate:
             stored_sd = np.sqrt(bootstrap_variance(counts, sums) + prior_sd**2) / size
         rates -= (total / size)[..., None]
         rates *= (measure.rules.exploration * target.sd / (stored_sd + TINY))[..., None]
-        return np.add(rates, target.mean[..., None])
+        rates += target.mean[..., None]
+        rates.sort(axis=-1)
+        tail = normal_scores(rates.shape[-1])[-math.ceil(_TAIL * rates.shape[-1]) :]
+        highest = rates[..., -len(tail) :]
+        np.maximum(highest, target.at(measure.rules.exploration * tail), out=highest)
+        return np.asarray(rates)
 
     def _conjugate(self, size: Floats, dispersion: Floats | float) -> Posterior:
         rate, (prior_mean, prior_size) = self.evidence.rate, self.prior

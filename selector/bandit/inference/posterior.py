@@ -41,7 +41,7 @@ class Posterior:
         parts = (self.mean, self.sd, self.skew)
         return Posterior(*(np.take_along_axis(part, arms[..., None], axis=-1) for part in parts))
 
-    def lifted(self, lift: float) -> Posterior:
+    def lifted(self, lift: Floats | float) -> Posterior:
         """Higher by that part of its size, whichever its sign."""
         factor = 1 + lift * np.sign(self.mean)
         return Posterior(self.mean * factor, self.sd * np.abs(factor), self.skew)

@@ -6,17 +6,20 @@ import numpy as np
 from scipy.special import ndtri
 
 from selector.bandit.arrays import TINY, Flags, Floats, Ints
-from selector.bandit.inference.comparison import Standing, but_for, of_arm, value_remaining
+from selector.bandit.inference.comparison import Standing, but_for, of_arm, standing
 from selector.bandit.inference.estimate import Estimate
 
 MIN_EVENTS = 50
 """The leader needs this many independent events, so neither one visitor nor one value decides."""
 
-_FULL_INFORMATION = 0.4
-_POWER = 2
-_CLEAR_LEAD = 4
-_CLOSE_RACE_SHARE = 0.7
-_NO_DIFFERENCE_EVENTS = 10
+# The error 1 − threshold is spent over the looks, in the manner of Lan and DeMets (1983). These
+# three were chosen by simulation, as the strictest that keep a verdict within twice the impressions
+# of the textbook rule. docs/method.md gives the errors that they leave.
+_FULL_EVENTS = 600  # Until the leader has so many, only (events ÷ these)² of the error is allowed.
+_ONE_RIVAL_SHARE = 0.6  # Of the error. A race of two gets the most looks at the bar.
+_NO_DIFFERENCE_SHARE = 0.2  # Of the error, for the verdict that no rival is much better.
+
+_NO_DIFFERENCE_EVENTS = 10  # ÷ tolerance². The leader's rate is then known to a third of it.
 
 
 @dataclass(frozen=True)
@@ -39,28 +42,32 @@ def race(closed: Estimate, ranks: Standing, among: Flags, threshold: float) -> R
     lead = (first.mean - second.mean)[:, 0] / scale
     information = scale**2 / (first.sd**2 + second.sd**2 + TINY)[:, 0]
     pbest, events = of_arm(ranks.pbest, leader), of_arm(closed.effective_events, leader)
-    needed = needed_pbest(information, lead, threshold, tolerance)
+    rival_part = of_arm(ranks.pbest, runner_up) / (1 - pbest + TINY)
+    needed = _needed_pbest(events, rival_part, threshold)
     alike = (events >= _NO_DIFFERENCE_EVENTS / tolerance**2) & (pbest < needed)
     if alike.any():
-        remaining = value_remaining(posterior.pick(alike), leader[alike], among[alike])
-        alike[alike] = remaining < tolerance
+        rivals = but_for(among, leader)[alike]
+        raised = posterior.pick(alike).lifted(tolerance * ~rivals)
+        beyond = standing(raised, among[alike]).pbest * rivals / (1 - threshold)
+        alike[alike] = (beyond.sum(axis=-1) <= 1) & (beyond.max(axis=-1) <= _NO_DIFFERENCE_SHARE)
     best = (pbest >= needed) & (events >= MIN_EVENTS)
     return Race(leader, pbest, needed, events, lead, information, best, alike)
 
 
-def needed_pbest(information: Floats, lead: Floats, threshold: float, tolerance: float) -> Floats:
-    share = np.minimum(information * tolerance**2 / _FULL_INFORMATION, 1) ** _POWER
-    share = share * np.clip(lead / (_CLEAR_LEAD * tolerance), _CLOSE_RACE_SHARE, 1)
-    return np.asarray(1 - np.maximum((1 - threshold) * share, 1e-6))
+def _needed_pbest(events: Floats, rival_part: Floats | float, threshold: float) -> Floats:
+    """`rival_part` is the runner-up's part of the chance that the leader is not best."""
+    spent = np.minimum(np.maximum(events, MIN_EVENTS) / _FULL_EVENTS, 1) ** 2
+    share = _ONE_RIVAL_SHARE / np.clip(rival_part, _ONE_RIVAL_SHARE, 1)
+    return np.asarray(1 - (1 - threshold) * np.minimum(spent, share))
 
 
 def growth_needed(known: Estimate, ranks: Standing, among: Flags, threshold: float) -> Floats:
     """How many times as much evidence either kind of verdict needs, if the lead stays as it is."""
     found, tolerance = race(known, ranks, among, threshold), known.measure.rules.tolerance
-    trials = found.information[:, None] * np.geomspace(1, 1e6, 64)
-    lead = found.lead.clip(0)[:, None]
-    enough = lead * np.sqrt(trials) >= ndtri(needed_pbest(trials, lead, threshold, tolerance))
-    best = np.where(enough, trials, np.inf).min(axis=-1) / (found.information + TINY)
-    events = np.maximum(found.events, 1)
-    alike = _NO_DIFFERENCE_EVENTS / tolerance**2 / events
-    return np.asarray(np.maximum(np.minimum(best, alike), MIN_EVENTS / events))
+    growths, events = np.geomspace(1, 1e6, 64), np.maximum(found.events, 1)[:, None]
+    lead, precision = found.lead.clip(0)[:, None], np.sqrt(found.information[:, None] * growths)
+    best = lead * precision >= ndtri(_needed_pbest(events * growths, 1, threshold))
+    alike = (lead + tolerance) * precision >= -ndtri((1 - threshold) * _NO_DIFFERENCE_SHARE)
+    alike &= events * growths >= _NO_DIFFERENCE_EVENTS / tolerance**2
+    enough = (best | alike) & (events * growths >= MIN_EVENTS)
+    return np.asarray(np.where(enough, growths, np.inf).min(axis=-1))

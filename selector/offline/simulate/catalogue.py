@@ -116,6 +116,12 @@ SCENARIOS = {
             (120_000, 200_000, (0.5, 0.5)),
         ),
     ),
+    "revenue": _days(30, 10, sigmas=(2,), longest_batch=10**6, rules=Rules(reward="value")),
+    "identical-revenue": _days(
+        3, 10, (0.01, 0.01), sigmas=(2,), stop=False, rules=Rules(reward="value")
+    ),
+    "five-ads": Scenario((_PAIR,), impressions=1_000_000, batch=10_000, visits=5),
+    "many-arms": Scenario(((0.01,) * 100,), spread=0.25, impressions=1_000_000, batch=20_000),
     "heavy-tail": _days(3, 10, sigmas=(2, 0.5), rules=Rules(reward="value")),
     "purchases": _purchases(),
     "late-purchases": _purchases(late=7 * 2 * DAY_S),

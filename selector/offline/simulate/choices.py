@@ -85,6 +85,7 @@ def checked(scenario: Scenario, base: Scenario) -> Scenario:
         f"a batch can hold at most {MAX_VISITORS_IN_BATCH:,} visitors": (
             visitors > MAX_VISITORS_IN_BATCH
         ),
+        "--inherit needs --scenario retrains": scenario.inherit > 0 and not scenario.retrain,
         "--late needs two arms or more": scenario.late > 0 and min(arms) < 2,
         "--late must come before the end of the run": scenario.late >= scenario.impressions,
         "--fade must not end before it begins": (

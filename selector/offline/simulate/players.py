@@ -78,7 +78,8 @@ class Service:
         watched = with_watch(requests.of(order).argmax(axis=-1), caps, rules.watch)
         if stopped.all():
             return watched
-        rates, measuring = requests.of(decision.rates), requests.of(decision.measuring)
+        rates = requests.of(np.where(decision.breached[..., None], -np.inf, decision.rates))
+        measuring = requests.of(decision.measuring & ~decision.breached)
         epsilon = decision.epsilon[:, None, None]
         matched = shares(rates, measuring, floor=rules.floor, epsilon=epsilon, caps=caps)
         return np.where(stopped, watched, matched)

@@ -55,6 +55,7 @@ class Summary(Struct):
     gain: float | None
     true_gain: float | None
     gain_coverage: float | None
+    wrong_segments: float | None
     outcomes: dict[str, list[OutcomeReport]]
 
 
@@ -130,6 +131,7 @@ def _summary(policy: str, found: dict[str, Floats], curves: Floats) -> Summary:
         gain=over_runs("gain"),
         true_gain=over_runs("true_gain"),
         gain_coverage=over_runs("gain_covered"),
+        wrong_segments=over_runs("wrong_segments"),
         outcomes={
             name.removeprefix("outcome:"): [
                 OutcomeReport.of(*arm) for arm in runs.mean(axis=0).tolist()

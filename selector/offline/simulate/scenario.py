@@ -29,6 +29,7 @@ class Placement:
 class Scenario:
     tests: tuple[tuple[float, ...], ...] = ((0.005, 0.007, 0.009, 0.011),)  # True rates of each.
     testbed: Literal["bernoulli", "gaussian"] | None = None  # Draws new arms for each run instead.
+    spread: float = 0  # Each run multiplies each rate by a log-normal draw with this σ.
     impressions: int = 100_000
     batch: int = 500
     longest_batch: int = 0  # Batches grow with the run, to a twentieth of it so far, up to this.
@@ -86,7 +87,7 @@ class Scenario:
     def fixes_arms(self) -> bool:
         """Whether some part of it gives a figure for each arm, or names one."""
         targeted = self.listed or len(self.placements) > 1
-        return bool(targeted or self.splits or self.sigmas or self.guarded or self.retrain)
+        return bool(targeted or self.splits or self.sigmas[1:] or self.guarded or self.retrain)
 
     def batches(self) -> Iterator[tuple[int, int]]:
         """Each one's start and size. None spans a sudden change."""
@@ -129,9 +130,9 @@ class Scenario:
         if self.shift and middle >= self.shift[1]:
             rates *= self.shift[0]
         if self.cycle:
-            rates *= _wave(*self.cycle, middle, size, 0.0)
+            rates *= wave(*self.cycle, middle, size)
         if self.swing:
-            rates[:, -1] *= _wave(*self.swing, middle, size, phases)
+            rates[:, -1] *= wave(*self.swing, middle, size, phases)
         return rates
 
     def inflation(self, base: Floats, shown: int) -> Floats:
@@ -143,8 +144,8 @@ def _during(span: tuple[float, float, float] | None, shown: float) -> float:
     return span[0] if span and span[1] <= shown < span[2] else 1
 
 
-def _wave(
-    amplitude: float, period: float, middle: float, size: int, phase: Floats | float
+def wave(
+    amplitude: float, period: float, middle: float, size: int, phase: Floats | float = 0.0
 ) -> Floats:
     """The sinc makes this the average over the batch, however long that is."""
     cosine = np.cos(2 * np.pi * (middle / period + phase))

@@ -40,6 +40,7 @@ def _true_rates(scenario: Scenario, runs: int, seed: int) -> Iterator[Floats]:
         max(scenario.batch, scenario.longest_batch) // scenario.visits * (scenario.visits > 1)
     )
     for table in tables:
+        table = table * rng.lognormal(0, scenario.spread, table.shape)
         numbers = table.shape[1] * max(scenario.rules.replicates, visitors)
         size = max(_NUMBERS_IN_A_GROUP // numbers, 1)
         yield from np.split(table, range(size, len(table), size))
@@ -90,7 +91,7 @@ class ScenarioTrial:
         player.update(scenario.live(self._base.shape[1], shown), now_s + 1e-6, may_stop)
         new = (player.winners >= 0) & (player.winners != before)
         merits = scenario.merits(self._base, shown)
-        best = merits.max(axis=-1)
+        best = merits.max(axis=-1, where=self._may_win(shown), initial=-np.inf)
         self._first("stop", new, shown)
         self._first("stop_days", new, now_s / 86_400)
         self._ever("wrong", new & (of_arm(merits, player.winners) < best))
@@ -106,6 +107,14 @@ class ScenarioTrial:
             self._first("breach", decision.breached.sum(axis=-1) > 0, shown)
             if new.any():
                 self._record_lift(player, new, merits)
+
+    def _may_win(self, shown: int) -> Flags:
+        """Live arms, but for those that are truly beyond a guardrail."""
+        scenario = self._scenario
+        allowed = scenario.live(self._base.shape[1], shown)
+        for rates, guardrail in zip(scenario.guarded, scenario.rules.guardrails, strict=True):
+            allowed &= np.less_equal(rates, rates[0] * (1 + (guardrail.max_lift or 0)))
+        return allowed
 
     def _record_lift(self, player: Service, new: Flags, merits: Floats) -> None:
         posterior, winners = player.decision.closed.posterior, player.winners[new]

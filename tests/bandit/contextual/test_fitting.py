@@ -25,6 +25,11 @@ def fit(tally, features, rules):
     return fit_sums(tally.xx[0], tally.xy[0], ctr, features, rules)
 
 
+def add(counter, arms, encoded, rewards, seeds):
+    counter.show(arms, encoded, seeds)
+    counter.reward(arms, encoded, rewards, seeds)
+
+
 def counted(rates, each=4000, seed=0, scale=1.0, arms=None):
     """`rates` is [device, arm]. Every arm is shown `each` times on each device."""
     rng, rates = np.random.default_rng(seed), np.array(rates)
@@ -32,7 +37,7 @@ def counted(rates, each=4000, seed=0, scale=1.0, arms=None):
     counter = Counter(arms or rates.shape[1], width([DEVICE]), 100)
     rewards = (rng.random(len(shown)) < rates[devices, shown]) * scale
     seeds = rng.integers(2**64, size=len(shown), dtype=np.uint64)
-    counter.add(shown, np.eye(3, dtype=np.int8)[devices], rewards, seeds)
+    add(counter, shown, np.eye(3, dtype=np.int8)[devices], rewards, seeds)
     return counter
 
 
@@ -103,7 +108,7 @@ def test_few_visitors_wild_values_and_any_volume_give_finite_models(events, repl
         encode(features, {"device": d, "hour": h}) for d, h in zip(devices, hours, strict=True)
     )
     counter, encoded = Counter(3, 4, replicates), np.frombuffer(contexts, np.int8).reshape(-1, 4)
-    counter.add(np.array(arms), encoded, np.array(values, float), np.array(units, np.uint64))
+    add(counter, np.array(arms), encoded, np.array(values, float), np.array(units, np.uint64))
     tally = counter.tally()
     with np.errstate(divide="raise", over="raise", invalid="raise"):
         models = fit(replace(tally, xx=tally.xx * volume, xy=tally.xy * volume), features, Rules())
@@ -137,7 +142,9 @@ def test_the_unit_of_value_changes_no_choice():
 
 def test_one_huge_value_wins_only_the_members_that_hold_it():
     counter = counted([[0.10, 0.05]] * 2, each=20_000)
-    counter.add(np.array([1]), np.eye(3, dtype=np.int8)[:1], np.array([1e4]), np.ones(1, np.uint64))
+    add(
+        counter, np.array([1]), np.eye(3, dtype=np.int8)[:1], np.array([1e4]), np.ones(1, np.uint64)
+    )
     assert fitted(counter).wins(PHONE)[1] < 0.65
 
 

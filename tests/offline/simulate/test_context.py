@@ -80,7 +80,7 @@ def test_the_command_gives_an_even_split_its_known_regret():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--scenario segments --cycle 0.5,100", "only --impressions, --batch and --set"),
+        ("--scenario segments --late 100", "only --impressions, --batch, --cycle"),
         ("--scenario segments --policy ucb1", "the policies of segments are adpick, no-context"),
         ("--scenario segments --batch 1000000", "at most 100,000"),
         ("--scenario segments --set 'policy=\"beta\"'", "cannot change the policy"),

@@ -24,7 +24,9 @@ class Player(Protocol):
     def chances(self) -> Floats:
         """[C, K]: each arm's chance in each of the world's contexts."""
 
-    def learn(self, batch: Batch, arms: Ints, rewards: Floats) -> None: ...
+    def show(self, batch: Batch, arms: Ints) -> None: ...
+
+    def reward(self, batch: Batch, arms: Ints, rewards: Floats) -> None: ...
 
 
 class ContextualService:
@@ -40,7 +42,7 @@ class ContextualService:
 
     def belief(self) -> Belief:
         batch, tally = [self.experiment], self.counter.tally(self.experiment.options.reward)
-        return beliefs(batch, decide(batch, tally, watermark=1))[0]
+        return beliefs(batch, decide(batch, tally, watermark=np.inf))[0]
 
     def chances(self) -> Floats:
         belief, floor = self.belief(), self.experiment.options.floor
@@ -53,8 +55,11 @@ class ContextualService:
             wins[:, rows] = [ensemble.wins(context.tobytes(), rows) for context in self._encoded]
         return spread(wins, belief.measuring, floor=floor, epsilon=belief.epsilon)
 
-    def learn(self, batch: Batch, arms: Ints, rewards: Floats) -> None:
-        self.counter.add(arms, self._encoded[batch.kinds], rewards, batch.seeds)
+    def show(self, batch: Batch, arms: Ints) -> None:
+        self.counter.show(arms, self._encoded[batch.kinds], batch.seeds, batch.number)
+
+    def reward(self, batch: Batch, arms: Ints, rewards: Floats) -> None:
+        self.counter.reward(arms, self._encoded[batch.kinds], rewards, batch.seeds, batch.number)
 
 
 class Greedy:
@@ -76,8 +81,10 @@ class Greedy:
         best = np.argmax(x @ weights.T, axis=1)[:, None] == np.arange(arms)
         return np.asarray(np.where(best, 1.0 - self._epsilon, 0.0) + float(self._epsilon / arms))
 
-    def learn(self, batch: Batch, arms: Ints, rewards: Floats) -> None:
+    def show(self, batch: Batch, arms: Ints) -> None:
         np.add.at(self._shown, (batch.kinds, arms), 1)
+
+    def reward(self, batch: Batch, arms: Ints, rewards: Floats) -> None:
         np.add.at(self._earned, (batch.kinds, arms), rewards)
 
 

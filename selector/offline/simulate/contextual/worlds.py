@@ -11,6 +11,7 @@ import numpy as np
 from selector.bandit.arrays import Encoded, Floats, Ints, Seeds
 from selector.bandit.contextual.features import Feature, encode
 from selector.bandit.rules import Rules
+from selector.offline.simulate.scenario import wave
 
 RewardKind = Literal["click", "value", "normal"]
 """A click; a click with a log-normal value of mean one; or a reward with unit normal noise."""
@@ -28,6 +29,8 @@ _POINTS_OF_A_RANGE = 5
 class Batch:
     """Requests and their random numbers. Every policy meets the same."""
 
+    number: int
+    level: float  # It multiplies all rates.
     kinds: Ints  # Rows of the world's contexts.
     seeds: Seeds  # What the service would hash from each decision id.
     arm_draws: Floats
@@ -42,6 +45,9 @@ class World:
     reward: RewardKind = "click"
     impressions: int = 500_000
     batch: int = 5000
+    cycle: tuple[float, float] | None = None  # amplitude, period
+    delays_s: tuple[float, ...] = (0,)  # Every click comes this long after its impression.
+    requests_per_s: float = 100
     rules: Rules = field(default_factory=Rules)
 
     @cached_property
@@ -55,15 +61,17 @@ class World:
         return np.array([np.frombuffer(row, np.int8) for row in rows])
 
     def stream(self, rng: np.random.Generator) -> Iterator[Batch]:
-        for start in range(0, self.impressions, self.batch):
+        for number, start in enumerate(range(0, self.impressions, self.batch)):
             size = min(self.batch, self.impressions - start)
             kinds = rng.integers(len(self.rates), size=size)
             seeds = rng.integers(2**64, size=size, dtype=np.uint64)
-            yield Batch(kinds, seeds, rng.random(size), rng.random(size), rng.normal(size=size))
+            level = float(wave(*self.cycle, start + size / 2, size)) if self.cycle else 1.0
+            draws = rng.random(size), rng.random(size), rng.normal(size=size)
+            yield Batch(number, level, kinds, seeds, *draws)
 
     def rewards(self, batch: Batch, arms: Ints) -> Floats:
         """Zero where there was no click."""
-        rates: Floats = self.rates[batch.kinds, arms]
+        rates: Floats = self.rates[batch.kinds, arms] * batch.level
         if self.reward == "normal":
             return rates + batch.noise
         value = np.exp(batch.noise - 0.5) if self.reward == "value" else 1.0
