@@ -3,6 +3,8 @@
 from bisect import bisect
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from itertools import filterfalse
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +15,9 @@ from selector.policy.ids import GENERATOR, new_decision_id
 from selector.policy.json_limits import check_context
 from selector.policy.messages import Ad, Decision, SelectRequest
 from selector.policy.propensities import Propensities
-from selector.policy.ranking import Candidate, Ranked, can_score, rank
+from selector.policy.ranking import Candidate, Ranked, rank, scoring_test
 from selector.policy.sampler import CACHE, Sampler
-from selector.policy.schema import PolicyArm, PolicyDocument
+from selector.policy.schema import PolicyDocument
 from selector.policy.traces import (
     RESTRICTED,
     arm_tag,
@@ -42,7 +44,15 @@ class Policy:
         self._unit_matters = document.sticky or document.holdout > 0
         self._context_matters = document.models is not None
         self._tag = partial(arm_tag, self._name)
-        self._default_sampler = self._build_sampler(rules.all_rows, rules.no_context)
+        shares = rules.of_all() if document.shares is None else document.shares
+        in_order = [shares[name] for name in rules.names] if shares else []
+        self._default_sampler = self._build_sampler(rules.all_rows, in_order) if shares else None
+
+    def lacking(self, arms: Sequence[str | int]) -> list[str]:
+        """Those of `arms` that it cannot serve."""
+        if self.document.archived:
+            return list(map(str, arms))
+        return list(map(str, filterfalse(self._rows.__contains__, arms)))
 
     def select(self, request: SelectRequest) -> Decision:
         """Raises Conflict if no arm may serve the request, or another AdpickError if it is bad."""
@@ -92,59 +102,42 @@ class Policy:
         self, decision: Decision, sampler: Sampler, drawn: int, ads: list[Candidate], slots: int
     ) -> None:
         """An arm that cannot score the ads would have failed, so it is no part of a comparison."""
-
-        def scores(arm: PolicyArm) -> bool:
-            return can_score(ads, arm.name, arm.coefficients)
-
-        arm = self._arms[sampler.rows[drawn]]
+        arms, arm, can_score = self._arms, self._arms[sampler.rows[drawn]], scoring_test(ads)
         best = rank(ads, arm.name, arm.coefficients, slots)
-        if sampler.restricted or not all(map(scores, self._arms)):
+        if sampler.restricted or not all(can_score(each.name, each.coefficients) for each in arms):
             rival = sampler.rival(drawn, self._random())
-            able = rival is not None and scores(self._arms[sampler.rows[rival]])
+            other = arm if rival is None else arms[sampler.rows[rival]]
+            able = can_score(other.name, other.coefficients)
             self._restrict(decision, sampler, drawn, rival if able else None)
         decision.ads = [_ad(decision, slot, ranked) for slot, ranked in enumerate(best)]
         decision.bid = best[0].candidate.bid if best else None
 
     def _sampler(self, request: SelectRequest) -> Sampler:
+        rows: Sequence[int] = self._propensities.all_rows
         context = self._propensities.no_context
         if request.context is not None:
             check_context(request.context, request.slots or 1)
             if self._context_matters:
                 context = features.encode(self.document.features, request.context)
-        eligible = None if request.arms is None else frozenset(map(self._row_of, request.arms))
-        key = (self._identity, eligible, context)
+        key = (self._identity, None if request.arms is None else tuple(request.arms), context)
         sampler = CACHE.get(key)
         if sampler is None:
-            rows = self._propensities.all_rows if eligible is None else _known(eligible)
-            build = self._shared_sampler if self._context_matters else self._new_sampler
-            sampler = build(rows, context)
-            CACHE.add(key, sampler, len(rows))
+            if request.arms is not None:
+                rows = _known(set(map(self._rows.get, request.arms)))
+            if self.document.archived or not rows:
+                raise self._conflict()
+            sampler = self._build_sampler(rows, self._propensities.among(rows, context))
+            CACHE.add(key, sampler, len(request.arms or rows))
         return sampler
 
-    def _shared_sampler(self, rows: Sequence[int], context: bytes) -> Sampler:
-        """Numeric features make most contexts new, but many give the same ensemble votes."""
-        votes = self._propensities.votes(rows, context)
-        key = (self._identity, tuple(rows), None, votes)
-        sampler = CACHE.get(key)
-        if sampler is None:
-            sampler = self._new_sampler(rows, context)
-            CACHE.add(key, sampler, len(rows) + len(votes) // 32)  # A float in a list has 32 bytes.
-        return sampler
-
-    def _new_sampler(self, rows: Sequence[int], context: bytes) -> Sampler:
-        sampler = self._build_sampler(rows, context)
-        if sampler is not None:
-            return sampler
+    def _conflict(self) -> Conflict:
         if self.document.archived:
-            raise Conflict(f"experiment {self._name!r} is archived", "archived")
-        raise Conflict(f"no eligible arm of experiment {self._name!r} is live", "no_live_arm")
+            return Conflict(f"experiment {self._name!r} is archived", "archived")
+        return Conflict(f"no eligible arm of experiment {self._name!r} is live", "no_live_arm")
 
-    def _build_sampler(self, rows: Sequence[int], context: bytes) -> Sampler | None:
+    def _build_sampler(self, rows: Sequence[int], propensities: list[float]) -> Sampler:
         document = self.document
-        if document.archived or not rows:
-            return None
-        propensities = self._propensities.among(rows, context)
-        sampler = Sampler(rows, propensities, restricted=len(rows) < len(self._arms))
+        sampler = Sampler(rows, propensities, len(rows) < len(self._arms))
         if document.holdout:
             by_name = {self._arms[row].name: p for row, p in zip(rows, propensities, strict=True)}
             if document.pinned not in by_name:
@@ -161,12 +154,9 @@ class Policy:
         if held_out(self._name, unit, share):
             return holdout, 0, p_control
         drawn = self._draw(sampler, unit)
-        is_control = sampler.rows[drawn] == holdout.rows[0]
-        return (
-            sampler,
-            drawn,
-            p_control if is_control else (1 - share) * sampler.probabilities[drawn],
-        )
+        if sampler.rows[drawn] == holdout.rows[0]:
+            return sampler, drawn, p_control
+        return sampler, drawn, (1 - share) * sampler.probabilities[drawn]
 
     def _draw(self, sampler: Sampler, unit: str) -> int:
         if not self.document.sticky:
@@ -185,18 +175,19 @@ class Policy:
         return arm_keys(self._name, self._propensities.names)
 
     @cached_property
-    def _row_of(self) -> Callable[[str | int], int | None]:
+    def _rows(self) -> dict[str | int, int]:
         """Finds an arm called "7" by 7 too."""
         rows: dict[str | int, int] = {}
         for name, row in self._propensities.row_of.items():
             rows[name] = row
             if name.removeprefix("-").isdecimal() and str(int(name)) == name:
                 rows[int(name)] = row
-        return rows.get
+        return rows
 
 
-def _known(rows: frozenset[int | None]) -> list[int]:
-    return sorted(row for row in rows if row is not None)
+def _known(rows: set[Any]) -> list[int]:
+    rows.discard(None)
+    return sorted(rows)
 
 
 def _ad(decision: Decision, slot: int, ranked: Ranked) -> Ad:

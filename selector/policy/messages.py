@@ -9,13 +9,14 @@ from selector.limits import MAX_ARMS, MAX_CANDIDATES, MAX_ID_LENGTH, MAX_NAME_LE
 from selector.policy.ranking import Candidate
 
 _Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)] | int
+ArmNames = Annotated[list[_Name], Meta(max_length=MAX_ARMS)]
 
 
 class SelectRequest(Struct, gc=False):
     """`arms` lists those that are eligible. `slots` of the `candidates` are returned, or one."""
 
     experiment: _Name
-    arms: Annotated[list[_Name], Meta(max_length=MAX_ARMS)] | None = None
+    arms: ArmNames | None = None
     unit: Annotated[str, Meta(max_length=MAX_ID_LENGTH)] | int | None = None
     context: dict[str, Any] | None = None
     candidates: Annotated[list[Candidate], Meta(max_length=MAX_CANDIDATES)] | None = None

@@ -1,14 +1,20 @@
 """Propensities: each eligible arm's exact probability of being selected."""
 
+from bisect import bisect
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import filterfalse
 
 import numpy as np
 
-from selector.bandit.arrays import Floats
+from selector.bandit.arrays import Flags
 from selector.bandit.contextual import features
-from selector.bandit.contextual.linear import Ensemble
-from selector.bandit.matching import shares, spread, with_watch
+from selector.bandit.contextual.linear import Ensemble, vote_shares
+from selector.bandit.matching import floor_for, spread, win_chances, with_watch
 from selector.policy.schema import PolicyDocument
+from selector.policy.subsets import SortedRates
+
+_LEAST_SHARE = 1e-18  # What docs/policy.md leaves an arm that never wins, where there is no floor.
 
 
 class Propensities:
@@ -24,11 +30,8 @@ class Propensities:
         overrides = (self.row_of.get(name or "") for name in (document.pinned, *document.preferred))
         self._overrides = [row for row in overrides if row is not None]
         self._paused = any(arm.paused_share is not None for arm in arms)
-        self._measuring = np.array([arm.measuring for arm in arms], np.bool_)
-        self._any_measuring = bool(self._measuring.any())
-        self._caps = np.array([arm.cap for arm in arms])
-        self._capped = bool((self._caps < 1).any())
-        self._ensemble = Ensemble(document.models.array()) if document.models else None
+        self._measuring = frozenset(row for row, arm in enumerate(arms) if arm.measuring)
+        self._capped = frozenset(row for row, arm in enumerate(arms) if arm.cap < 1)
 
     def of_all(self) -> dict[str, float]:
         """The propensities of a request with no eligible list or context."""
@@ -44,39 +47,84 @@ class Propensities:
                 return self._overridden(rows, first)
         if self._paused:
             return _normalised([self._document.arms[row].paused_share or 0.0 for row in rows])
-        matched: list[float] = self._matched(rows, context).tolist()
-        return matched
-
-    def votes(self, rows: Sequence[int], context: bytes) -> bytes:
-        """Each ensemble member's best among `rows`. The context matters only through these."""
-        contenders = None
-        if self._any_measuring or len(rows) < len(self.names):
-            contenders = [row for row in rows if not self._document.arms[row].measuring]
-        if self._ensemble is None or contenders == []:
-            return b""
-        return self._ensemble.favourites(context, contenders).tobytes()
+        return self._matched(rows, context)
 
     def _overridden(self, rows: Sequence[int], first: int) -> list[float]:
         watch = 0.0 if self.names[first] == self._document.pinned else self._document.watch
-        watched = with_watch(np.array(rows.index(first)), self._caps.take(rows), watch)
+        watched = with_watch(np.array(rows.index(first)), np.array(self._caps(rows)), watch)
         propensities: list[float] = watched.tolist()
         return propensities
 
-    def _matched(self, rows: Sequence[int], context: bytes) -> Floats:
-        document = self._document
-        index = slice(None) if len(rows) == len(self.names) else np.array(rows)
-        measuring = self._measuring[index]
-        caps = self._caps[index] if self._capped else None
-        floor, epsilon = document.floor, document.epsilon
-        if self._ensemble is None:
-            rates = document.rates.array()[index]
-            return shares(rates, measuring, floor=floor, epsilon=epsilon, caps=caps)
-        wins = np.zeros(len(rows))
-        if not measuring.all():
-            wins[~measuring] = self._ensemble.wins(context, np.array(rows)[~measuring])
-        return spread(wins, measuring, floor=floor, epsilon=epsilon, caps=caps)
+    def _matched(self, rows: Sequence[int], context: bytes) -> list[float]:
+        document, measuring, even = self._document, self._measuring, 1 / len(rows)
+        contenders = list(filterfalse(measuring.__contains__, rows)) if measuring else rows
+        wins = self._wins(contenders, len(rows) == len(self.names), context) if contenders else []
+        if self._capped and not self._capped.isdisjoint(rows):
+            return self._within_caps(rows, wins)
+        if epsilon := document.epsilon:
+            wins = [(1 - epsilon) * win + epsilon / len(wins) for win in wins]
+        floor = floor_for(document.floor, len(rows)) or _LEAST_SHARE
+        shares = _floored(wins, floor, total=len(wins) * even)
+        if len(shares) == len(rows):
+            return shares
+        next_share = iter(shares).__next__
+        return [even if row in measuring else next_share() for row in rows]
+
+    def _wins(self, rows: Sequence[int], unrestricted: bool, context: bytes) -> list[float]:
+        wins: list[float]
+        if self._document.models is not None:
+            favourites = self._ensemble.favourites(context, None if rows is self.all_rows else rows)
+            wins = _vote_shares(favourites)
+        elif unrestricted:
+            wins = win_chances(self._document.rates.array().take(rows, axis=0)).tolist()
+        else:
+            wins = self._sorted.wins(rows)
+        return wins
+
+    def _within_caps(self, rows: Sequence[int], wins: list[float]) -> list[float]:
+        measuring = np.array([row in self._measuring for row in rows])
+        padded = np.zeros(len(rows))
+        padded[~measuring] = wins
+        floor, epsilon, caps = self._document.floor, self._document.epsilon, self._caps(rows)
+        shares = spread(padded, measuring, floor=floor, epsilon=epsilon, caps=np.array(caps))
+        propensities: list[float] = shares.tolist()
+        return propensities
+
+    def _caps(self, rows: Sequence[int]) -> list[float]:
+        return [self._document.arms[row].cap for row in rows]
+
+    @cached_property
+    def _ensemble(self) -> Ensemble:
+        assert self._document.models is not None
+        return Ensemble(self._document.models.array())
+
+    @cached_property
+    def _sorted(self) -> SortedRates:
+        return SortedRates(self._document.rates.array())
+
+
+def _floored(wins: list[float], floor: float, total: float) -> list[float]:
+    """What `spread` gives one request that has no caps, in a twentieth of the time.
+
+    Arms that are raised to the floor leave less for the others, which may take more below it.
+    """
+    ordered, raised, scale = sorted(wins), 0, total
+    while wins and raised < (below := bisect(ordered, floor / scale, hi=len(wins) - 1)):
+        raised = below
+        scale = (total - raised * floor) / sum(ordered[raised:])
+    least = floor / scale if wins else 0.0
+    return [win * scale if win > least else floor for win in wins]
 
 
 def _normalised(weights: list[float]) -> list[float]:
     total = sum(weights)
     return [weight / total if total else 1 / len(weights) for weight in weights]
+
+
+def _vote_shares(favourites: Flags) -> list[float]:
+    """Counting bytes is several times as fast as the array sums that only ties need."""
+    flags, members = favourites.tobytes(), favourites.shape[1]
+    if flags.count(1) == members:
+        return [flags.count(1, at, at + members) / members for at in range(0, len(flags), members)]
+    shares: list[float] = vote_shares(favourites).tolist()
+    return shares

@@ -1,8 +1,10 @@
 """The ads to show: the candidates with the highest CTR × bid, as the chosen click model sees it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from heapq import nlargest
+from itertools import repeat
 from math import exp, isnan
+from operator import contains
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
@@ -43,14 +45,15 @@ def rank(
     return [Ranked(candidates[i], ctrs[i], scores[i]) for i in best]
 
 
-def can_score(
-    candidates: Sequence[Candidate], arm: str, coefficients: Mapping[str, float] | None
-) -> bool:
-    modelled = coefficients is not None
-    for candidate in candidates:
-        if not (arm in (candidate.scores or ()) or (modelled and candidate.features is not None)):
-            return False
-    return True
+def scoring_test(candidates: Sequence[Candidate]) -> Callable[[str, object], bool]:
+    """Tells from an arm's name and coefficients whether `rank` has what it needs for the arm."""
+    every = [candidate.scores or () for candidate in candidates]
+    featureless = [each.scores or () for each in candidates if each.features is None]
+
+    def can_score(arm: str, coefficients: object) -> bool:
+        return all(map(contains, every if coefficients is None else featureless, repeat(arm)))
+
+    return can_score
 
 
 def _predict(candidate: Candidate, arm: str, coefficients: Mapping[str, float] | None) -> float:

@@ -7,7 +7,9 @@ from msgspec import Meta, Struct
 
 from selector.bandit.arrays import Floats
 from selector.bandit.contextual.features import Feature
+from selector.errors import AdpickError
 from selector.limits import MAX_BATCH
+from selector.policy.messages import ArmNames
 
 
 class Matrix(Struct, frozen=True):
@@ -56,11 +58,20 @@ class PolicyDocument(Struct, frozen=True, kw_only=True):
     features: tuple[Feature, ...]
     models: Matrix | None  # [members, arms, 1 + encoded features]
 
+    @property
+    def recency(self) -> tuple[float, int]:
+        """A name that was deleted and used again counts its revisions afresh."""
+        return self.created_at, self.revision
 
-class PolicyQuery(Struct):
-    """The ETag of the document that a client holds for each experiment, or "" if it has none."""
+
+class PolicyQuery(Struct, omit_defaults=True):
+    """The ETag of the document that a client holds for each experiment, or "" if it has none.
+
+    `arms` lists eligible arms by experiment, as a select would, for a template to create.
+    """
 
     etags: Annotated[dict[str, str], Meta(max_length=MAX_BATCH)]
+    arms: dict[str, ArmNames] = {}
 
 
 class TaggedDocument(Struct):
@@ -68,6 +79,19 @@ class TaggedDocument(Struct):
     document: PolicyDocument
 
 
-class PolicyUpdates(Struct):
+class Refusal(Struct):
+    status: int
+    code: str
+    message: str
+
+    def error(self) -> AdpickError:
+        error = AdpickError(self.message, self.code)
+        error.status = self.status
+        return error
+
+
+class PolicyUpdates(Struct, omit_defaults=True):
     changed: list[TaggedDocument]
     unknown: list[str]
+    refused: dict[str, Refusal] = {}  # Those of `unknown` that a quota or the token rules out.
+    templates: list[str] = []  # Their patterns. A name that matches one gains the arms it lacks.
