@@ -14,7 +14,7 @@ class AsyncClient(BaseClient):
 
     async def __aenter__(self) -> Self:
         try:
-            await asyncio.to_thread(self._policies.load, self._experiments)
+            await asyncio.to_thread(self._policies.load_kept)
         except BaseException:
             await self.close()
             raise
@@ -33,8 +33,9 @@ class AsyncClient(BaseClient):
         slots: int | None = None,
     ) -> Decision:
         request = build_request(experiment, arms, unit, context, candidates, slots)
-        name = str(experiment)
-        policy = self._cached.get(name) or await asyncio.to_thread(self._policies.get, name)
+        name, policies = str(request.experiment), self._policies
+        policy = policies.held(name, request.arms)
+        policy = policy or await asyncio.to_thread(policies.fetch, name, request.arms)
         return policy.select(request)
 
     async def flush(self) -> None:

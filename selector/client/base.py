@@ -32,13 +32,15 @@ class BaseClient:
         token: str | None = None,
         experiments: Iterable[Id] = (),
         refresh_s: float = 0.5,
+        idle_s: float = 600.0,
         max_buffer_bytes: int = 32 * 1024 * 1024,
         close_timeout_s: float = 10.0,
     ) -> None:
         """`url` and `token` default to ADPICK_URL and ADPICK_CLIENT_TOKEN.
 
         The policies of `experiments` are fetched on entering the `with` block, and any other on its
-        first use. Closing waits `close_timeout_s` for a server that does not take the last events.
+        first use, to be dropped after `idle_s` with none. Closing waits `close_timeout_s` for a
+        server that does not take the last events.
         """
         if not refresh_s > 0:
             raise AdpickError("refresh_s must be above 0")
@@ -46,11 +48,10 @@ class BaseClient:
             raise AdpickError("experiments is a list of names, not one name")
         self._url = url or os.environ.get("ADPICK_URL") or "http://127.0.0.1:8000"
         self._token = token or os.environ.get("ADPICK_CLIENT_TOKEN", "")
-        self._experiments = [str(name) for name in experiments]
         self._outbox_limits = max_buffer_bytes, close_timeout_s
         self._connect()
-        self._policies = PolicyCache(self._connection, refresh_s)
-        self._cached = self._policies.cached
+        self._policies = PolicyCache(self._connection, map(str, experiments), refresh_s, idle_s)
+        self._entries = self._policies.entries
         self._stop_polling = weakref.finalize(self, self._policies.stop)
         _OPEN.add(self)
 
@@ -125,7 +126,6 @@ class BaseClient:
         _OPEN.discard(self)
         self._stop_polling()
         self._outbox.close()
-        self._policies.wait_until_stopped()
         self._connection.close()
 
 

@@ -1,29 +1,81 @@
-"""The policies that a client uses, fetched on first use and kept fresh by a thread."""
+"""The policies that a client uses: fetched on first use, kept fresh, and dropped when idle."""
 
 import copy
 import logging
+import re
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import batched, islice
 
 import msgspec
 
 from selector.client.connection import Connection
 from selector.errors import AdpickError, NotFound
-from selector.limits import MAX_BATCH
+from selector.limits import MAX_ARMS, MAX_BATCH, MAX_NAME_LENGTH
 from selector.policy.choice import Policy
-from selector.policy.schema import PolicyQuery, PolicyUpdates
+from selector.policy.schema import PolicyQuery, PolicyUpdates, TaggedDocument
 
 log = logging.getLogger("adpick.client")
 
+Arms = Sequence[str | int] | None
+
 _TIMEOUT_S = 2.0  # Short, because an ad request waits for an experiment's first fetch.
+_FETCHES = 2  # By callers, for a name that is refused. Then only the thread asks about it.
+_REFUSED_IDLE_S = 10.0  # Short, because callers may make up any number of names.
+_POLL_SIZE = MAX_BATCH // 10  # Names in one request, so that its reply comes within the timeout.
+# One name that the server cannot read would fail the poll for all the others.
+_is_name = re.compile(rf"[^\ud800-\udfff]{{1,{MAX_NAME_LENGTH}}}").fullmatch
+
+
+@dataclass(slots=True)
+class Entry:
+    """What a client knows of one name."""
+
+    name: str
+    policy: Policy | None = None
+    etag: str = ""
+    refusal: AdpickError | None = None  # Why there is no policy.
+    fetches: int = 0
+    used: bool = True  # Since the last poll, which turns it into a time.
+    used_at: float = 0.0
+    # Arms that requests list and the policy lacks, which a template may add:
+    wanted: dict[str, None] = field(default_factory=dict)  # those to ask for next, in order,
+    asked: set[str | int] = field(default_factory=set)  # and those that no caller waits for again.
+    fetching: threading.Lock = field(default_factory=threading.Lock)
+
+    def install(self, update: TaggedDocument) -> None:
+        """Behind a balancer, the server that answers may lag the one that answered last."""
+        if self.policy is None or update.document.recency >= self.policy.document.recency:
+            self.policy, self.etag = Policy(update.document), update.etag
+            if not update.document.archived:
+                self.asked.difference_update(arm.name for arm in update.document.arms)
+
+    def refuse(self, error: AdpickError) -> None:
+        """A policy that serves stays: this server may not have heard of it yet."""
+        self.refusal = error
+        if self.policy and self.policy.document.archived:
+            self.policy, self.etag = None, ""
+
+    def take_wanted(self) -> list[str | int]:
+        wanted, self.wanted = self.wanted, {}
+        if len(self.asked) > MAX_ARMS:
+            self.asked.clear()
+        return [name for name in list(wanted)[:MAX_ARMS] if _is_name(name)]
 
 
 class PolicyCache:
-    def __init__(self, connection: Connection, refresh_s: float) -> None:
-        self.cached: dict[str | int, Policy] = {}
+    def __init__(
+        self, connection: Connection, kept: Iterable[str], refresh_s: float, idle_s: float
+    ) -> None:
+        """The policies of `kept` are never dropped."""
+        self.entries: dict[str | int, Entry] = {}
+        self._kept = dict.fromkeys(kept)
         self._refresh_s = refresh_s
-        self._etags: dict[str, str] = {}  # Of every experiment that is polled; "" until cached.
+        self._idle_s = idle_s
+        self._patterns: list[str] = []  # Of the server's templates.
         self._failure: AdpickError | None = None
         self._confirmed_at = time.monotonic()
         self.start(connection)
@@ -31,76 +83,125 @@ class PolicyCache:
     def start(self, connection: Connection) -> None:
         """Also after a fork, which ends the thread and may leave a lock held."""
         self._connection = connection
-        self._loading = threading.Lock()  # Callers that miss together make one request.
         self._updating = threading.Lock()
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._poll, name="adpick-policies", daemon=True)
-        self._thread.start()
+        for entry in self.entries.values():
+            entry.fetching = threading.Lock()
+        threading.Thread(target=self._poll, name="adpick-policies", daemon=True).start()
 
     def stop(self) -> None:
         self._closed.set()
-
-    def wait_until_stopped(self) -> None:
-        self._thread.join()
-        self.cached.clear()
+        self.entries.clear()
+        self._failure = None
 
     @property
     def age_s(self) -> float:
         return time.monotonic() - self._confirmed_at
 
-    def get(self, name: str) -> Policy:
-        if name not in self.cached:
-            self.load([name])
-        return self.cached[name]
+    def load_kept(self) -> None:
+        self._update_all([self._entry(name) for name in self._kept])
+        for name in self._kept:
+            self._answer(self._entry(name))
 
-    def load(self, names: Iterable[str]) -> None:
-        """While the server is failing, only the thread waits for it: callers fail at once."""
+    def held(self, name: str, arms: Arms) -> Policy | None:
+        """Never waits. None means that the caller should `fetch`."""
+        entry = self.entries.get(name)
+        if entry is None:
+            return None
+        entry.used = True
+        if self._patterns and arms and self._wants_new_arms(entry, arms) and not self._failure:
+            return None
+        return entry.policy or (None if entry.fetches < _FETCHES else self._answer(entry))
+
+    def fetch(self, name: str, arms: Arms) -> Policy:
+        """While the server is failing, only the thread waits for it: callers go on at once."""
+        if self._failure and name not in self.entries:
+            return self._answer(Entry(name))
+        entry = self._entry(name)
+        with entry.fetching:  # Callers that miss together make one request.
+            if policy := self.held(name, arms):
+                return policy
+            if not self._failure:
+                entry.wanted.update(dict.fromkeys(map(str, arms or ())))
+                self._try_update(entry)
+        return self._answer(entry)
+
+    def _entry(self, name: str) -> Entry:
         if self._closed.is_set():
             raise AdpickError("the client is closed", "closed")
-        with self._loading:
-            missing = [name for name in names if name not in self.cached]
-            if missing and (failure := self._failure):
-                raise copy.copy(failure)  # Raising the same one would grow its traceback.
-            if missing:
-                self._update(missing)
-        for name in missing:
-            if name not in self.cached:
-                raise NotFound(f"there is no experiment {name!r}", "unknown_experiment")
+        if not _is_name(name):
+            raise _unknown(name)
+        return self.entries.setdefault(name, Entry(name))
+
+    def _answer(self, entry: Entry) -> Policy:
+        if policy := entry.policy:
+            return policy
+        # Raising the same error again would grow its traceback.
+        raise copy.copy(self._failure or entry.refusal or _unknown(entry.name))
+
+    def _wants_new_arms(self, entry: Entry, arms: Sequence[str | int]) -> bool:
+        """Notes the arms that a template may add. True if the server was never asked for one."""
+        lacking = entry.policy.lacking(arms) if entry.policy else list(map(str, arms))
+        if not lacking or not any(fnmatchcase(entry.name, each) for each in self._patterns):
+            return False
+        entry.wanted.update(dict.fromkeys(islice(lacking, max(MAX_ARMS - len(entry.wanted), 0))))
+        return any(name not in entry.asked and _is_name(name) for name in lacking)
+
+    def _try_update(self, entry: Entry) -> None:
+        try:
+            self._update([entry])
+        except AdpickError as error:
+            if entry.policy is None:
+                raise
+            log.warning("adpick could not add arms to %r yet: %s", entry.name, error)
+        entry.fetches += entry.policy is None
 
     def _poll(self) -> None:
         while not self._closed.wait(self._refresh_s):
             was_failing = self._failure is not None
             try:
-                names = list(self._etags)
-                for first in range(0, len(names), MAX_BATCH):
-                    self._update(names[first : first + MAX_BATCH])
+                self._update_all(list(self.entries.values()))
                 self._confirmed_at = time.monotonic()
+                self._drop_idle(self._confirmed_at)
             except AdpickError as error:
                 if not was_failing:
                     log.warning("adpick keeps choosing by the policies that it has: %s", error)
             except Exception:
                 log.exception("adpick could not use a policy, and keeps the one that it has")
 
-    def _update(self, names: list[str]) -> None:
-        query = PolicyQuery({name: self._etags.setdefault(name, "") for name in names})
-        body = msgspec.json.encode(query)
+    def _drop_idle(self, now: float) -> None:
+        """Only once the server has answered, since a dropped policy must be fetched again."""
+        for entry in list(self.entries.values()):
+            if entry.used or entry.name in self._kept:
+                entry.used, entry.used_at = False, now
+            elif now - entry.used_at > (self._idle_s if entry.policy else _REFUSED_IDLE_S):
+                self.entries.pop(entry.name, None)
+
+    def _update_all(self, entries: list[Entry]) -> None:
+        for some in batched(entries, _POLL_SIZE, strict=False):
+            self._update(some)
+
+    def _update(self, entries: Sequence[Entry]) -> None:
+        by_name = {entry.name: entry for entry in entries}
+        arms = {entry.name: entry.take_wanted() for entry in entries if entry.wanted}
+        body = msgspec.json.encode(PolicyQuery({each.name: each.etag for each in entries}, arms))
         try:
-            updates = self._connection.request(
+            updates: PolicyUpdates = self._connection.request(
                 "POST", "/v1/policies", body, timeout_s=_TIMEOUT_S, reply_type=PolicyUpdates
             )
         except AdpickError as error:
             self._failure = error
             raise
-        self._failure = None
         with self._updating:
-            self._apply(updates)
+            self._failure, self._patterns = None, updates.templates
+            for name, wanted in arms.items():
+                by_name[name].asked.update(wanted)
+            for update in updates.changed:
+                by_name[update.document.experiment].install(update)
+            for name in updates.unknown:
+                refusal = updates.refused.get(name)
+                by_name[name].refuse(refusal.error() if refusal else _unknown(name))
 
-    def _apply(self, updates: PolicyUpdates) -> None:
-        for update in updates.changed:
-            name = update.document.experiment
-            self.cached[name] = Policy(update.document)
-            self._etags[name] = update.etag
-        for name in updates.unknown:
-            # A cached one stays: behind a balancer, this server may not have heard of it yet.
-            if name not in self.cached:
-                self._etags.pop(name, None)
+
+def _unknown(name: str) -> NotFound:
+    return NotFound(f"there is no experiment {name!r}", "unknown_experiment")

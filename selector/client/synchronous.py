@@ -13,7 +13,7 @@ class Client(BaseClient):
 
     def __enter__(self) -> Self:
         try:
-            self._policies.load(self._experiments)
+            self._policies.load_kept()
         except BaseException:
             self._close()
             raise
@@ -31,13 +31,16 @@ class Client(BaseClient):
         candidates: Candidates | None = None,
         slots: int | None = None,
     ) -> Decision:
-        """The same as POST /v1/select. Only an experiment's first use calls the server."""
-        policy = self._cached.get(experiment)
+        """The same as POST /v1/select. Only a new experiment or arm waits for the server."""
         plain = arms is None and unit is None and context is None and candidates is None
-        if policy and plain and slots is None:
-            return policy.select(SelectRequest(experiment))
+        if plain and slots is None and (entry := self._entries.get(experiment)):
+            entry.used = True
+            if policy := entry.policy:
+                return policy.select(SelectRequest(experiment))
         request = build_request(experiment, arms, unit, context, candidates, slots)
-        return (policy or self._policies.get(str(experiment))).select(request)
+        name, policies = str(request.experiment), self._policies
+        policy = policies.held(name, request.arms) or policies.fetch(name, request.arms)
+        return policy.select(request)
 
     def flush(self) -> None:
         """Returns once Kafka has every queued event. If it raises Unavailable, they stay queued."""

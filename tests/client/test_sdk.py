@@ -47,6 +47,7 @@ def test_the_client_and_the_server_make_the_same_decisions(live):
             local = msgspec.to_builtins(client.select(77, **fields))
             remote = live.select(experiment=77, **fields).json()
             assert local | {"decision_id": ""} == remote | {"decision_id": ""}
+            assert local["decision_id"].split("~")[1] == remote["decision_id"].split("~")[1]
 
 
 def test_events_of_many_threads_are_all_counted_after_exit(live, name):
