@@ -21,7 +21,7 @@ from selector.policy.document import build_document
 from selector.policy.messages import to_request
 
 REQUESTS_PER_POLICY = 5000
-"""A new policy starts with an empty cache, so the timing includes building and warming each."""
+"""A new policy starts with an empty cache, so the timing includes building each."""
 
 
 class Bag:
@@ -50,7 +50,10 @@ class Bag:
         self.served = pmfs / pmfs.sum(axis=1, keepdims=True)
         return self.served
 
-    def learn(self, batch, arms, rewards):
+    def show(self, batch, arms):
+        pass
+
+    def reward(self, batch, arms, rewards):
         chances = self.served[batch.kinds, arms]
         for kind, arm, reward, chance in zip(batch.kinds, arms, rewards, chances, strict=True):
             self.vw.learn(self.example(self.world.contexts[kind], arm, f"{-reward}:{chance}"))

@@ -58,8 +58,15 @@ def health(address, service=""):
         return health_pb2_grpc.HealthStub(channel).Check(request, 60, wait_for_ready=True).status
 
 
+def select_stream(address, bodies, token=CLIENT_TOKEN):
+    with grpc.insecure_channel(address, OWN_CONNECTION) as channel:
+        stream = channel.stream_stream("/adpick.v1.Selector/SelectStream")
+        replies = stream(iter(bodies), 60, [("authorization", f"Bearer {token}")])
+        return list(map(pb.Decision.FromString, replies))
+
+
 def without_ids(reply):
-    return json.loads(re.sub(r'"decision_id": "[^"]*"', '"decision_id": ""', json.dumps(reply)))
+    return json.loads(re.sub(r'"decision_id": "[^~]*', '"decision_id": "', json.dumps(reply)))
 
 
 def test_the_generated_code_matches_the_proto(tmp_path):
@@ -140,6 +147,20 @@ def test_a_batch_keeps_its_order_with_errors_in_place(live, name):
     outcomes = select_batch(live.grpc, requests)
     got = [each.error.code if each.HasField("error") else each.decision.unit for each in outcomes]
     assert got == [str(n) if n % 7 else "unknown_experiment" for n in range(200)]
+
+
+def test_a_stream_keeps_its_order_and_outlives_bad_requests(live, name):
+    requests = [message({"experiment": name if n % 7 else "?", "unit": str(n)}) for n in range(200)]
+    ads = [{"id": str(n), "bid": n, "scores": {"a": 0.5, "b": 0.5}} for n in range(5000)]
+    requests.append(message({"experiment": name, "candidates": ads}))
+    bad, *made, large = select_stream(
+        live.grpc, [b"\xff", *(r.SerializeToString() for r in requests)]
+    )
+    got = [each.error.code or each.unit for each in made]
+    assert got == [str(n) if n % 7 else "unknown_experiment" for n in range(200)]
+    assert (bad.error.code, bad.decision_id, large.ads[0].bid) == ("invalid", "", 4999)
+    refused = refusal(select_stream, live.grpc, [b""], token="wrong")
+    assert refused == (Code.UNAUTHENTICATED, "unauthorized")
 
 
 def test_a_call_ends_at_its_deadline_and_the_server_goes_on(live, name):

@@ -9,7 +9,8 @@ from google.protobuf import struct_pb2
 from google.protobuf.message import DecodeError, Message
 
 from selector.api.proto import adpick_v1_pb2 as pb
-from selector.errors import AdpickError, TooLarge
+from selector.api.select_service import Codec
+from selector.errors import AdpickError, ErrorReply, TooLarge
 from selector.limits import MAX_ARMS, MAX_CANDIDATES, MAX_CONTEXT_BYTES
 from selector.policy.messages import Ad, Decision, SelectRequest, to_request
 
@@ -23,7 +24,7 @@ def parse[M: Message](kind: type[M], body: bytes) -> M:
         raise AdpickError(str(error)) from None
 
 
-def read_request(message: pb.SelectRequest) -> SelectRequest:
+def _read_request(message: pb.SelectRequest) -> SelectRequest:
     """A list is cut one entry past its limit, which is enough for validation to refuse it."""
     fields = {field.name: value for field, value in message.ListFields()}
     if "arms" in fields:
@@ -35,7 +36,27 @@ def read_request(message: pb.SelectRequest) -> SelectRequest:
     return to_request(fields)
 
 
-def write_decision(decision: Decision, request: pb.SelectRequest, reply: pb.Decision) -> None:
+def _write_reply(request: pb.SelectRequest, answer: Decision | ErrorReply) -> bytes:
+    reply = pb.Decision()
+    if isinstance(answer, Decision):
+        _write_decision(answer, request, reply)
+    else:
+        reply.error.code, reply.error.message = answer.error.code, answer.error.message
+    return reply.SerializeToString()
+
+
+def _write_entry(request: pb.SelectRequest, answer: Decision | ErrorReply) -> bytes:
+    """A batch of one. Protobuf parses concatenated messages as one, with their lists joined."""
+    reply = pb.SelectBatchResponse()
+    entry = reply.decisions.add()
+    if isinstance(answer, Decision):
+        _write_decision(answer, request, entry.decision)
+    else:
+        entry.error.code, entry.error.message = answer.error.code, answer.error.message
+    return reply.SerializeToString()
+
+
+def _write_decision(decision: Decision, request: pb.SelectRequest, reply: pb.Decision) -> None:
     _write_impression(decision, request, reply)
     if decision.payload is not None:
         reply.payload_json = msgspec.json.encode(decision.payload).decode()
@@ -102,3 +123,7 @@ def _candidate(message: pb.Candidate) -> dict[str, Any]:
 def _numbers(entries: Mapping[str, float]) -> dict[str, float] | None:
     # dict(entries) would go through a view that is written in Python.
     return {key: entries[key] for key in entries} if entries else None
+
+
+SINGLE = Codec(pb.SelectRequest.ByteSize, _read_request, _write_reply)
+ENTRY = Codec(pb.SelectRequest.ByteSize, _read_request, _write_entry)

@@ -7,7 +7,8 @@ so a few callers that send nothing would starve the rest.
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -15,10 +16,10 @@ from grpc_reflection.v1alpha import reflection
 
 from selector.api.access import Tokens
 from selector.api.errors import public_error
-from selector.api.grpc.messages import parse, read_request, write_decision
+from selector.api.grpc.messages import ENTRY, SINGLE, parse
 from selector.api.metrics import ServerMetrics
 from selector.api.proto import adpick_v1_pb2 as pb
-from selector.api.select_service import SelectService, answer_batch
+from selector.api.select_service import SelectService
 from selector.errors import AdpickError
 from selector.limits import MAX_BODY_BYTES
 
@@ -35,67 +36,72 @@ _STATUSES = {
     503: grpc.StatusCode.UNAVAILABLE,
 }
 _MAX_DETAILS_LENGTH = 500  # Percent-encoded, they must fit in a client's 8 KiB of trailers.
-_CHUNK_SIZE = 64  # Half of HTTP's, because protobuf makes each decision slower.
 _DRAIN_S = 5  # For calls in flight at shutdown, after HTTP's own drain.
 _READY_POLL_S = 0.05  # Only until the first snapshot.
 
 
 class Servicer:
+    """Requests arrive unparsed: the token is checked first, and bad bytes get our error."""
+
     def __init__(self, service: SelectService, tokens: Tokens, metrics: ServerMetrics) -> None:
         self._service = service
         self._tokens = tokens
         self._metrics = metrics
+        self._latency = metrics.latencies["grpc"]
 
     def handler(self) -> grpc.GenericRpcHandler:
-        methods = {
-            "Select": self._guarded(self._select),
-            "SelectBatch": self._guarded(self._select_batch),
+        methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+            "Select": grpc.unary_unary_rpc_method_handler(partial(self._call, self._select)),
+            "SelectBatch": grpc.unary_unary_rpc_method_handler(partial(self._call, self._batch)),
+            "SelectStream": grpc.stream_stream_rpc_method_handler(self._stream),
         }
         return grpc.method_handlers_generic_handler(SERVICE_NAME, methods)
 
-    def _guarded(
-        self, answer: Callable[[bytes], Awaitable[bytes]]
-    ) -> grpc.RpcMethodHandler[bytes, bytes]:
-        """Requests arrive unparsed: the token is checked first, and bad bytes get our error."""
-        tokens, latency = self._tokens, self._metrics.latencies["grpc"]
+    async def _call(
+        self, answer: Callable[[bytes], Awaitable[bytes]], body: bytes, context: Context
+    ) -> bytes:
+        started = time.perf_counter()
+        try:
+            self._tokens.check("client", self._authorization(context))
+            reply = await answer(body)
+        except Exception as error:
+            await self._refuse(public_error(error), context)
+        self._latency.observe(time.perf_counter() - started)
+        return reply
 
-        async def call(body: bytes, context: Context) -> bytes:
+    async def _stream(self, _: object, context: Context) -> None:
+        """The token is checked for each message, so that revoking it ends the stream."""
+        authorization = self._authorization(context)
+        while isinstance(body := await context.read(), bytes):
             started = time.perf_counter()
             try:
-                if tokens.guards("client"):  # Reading a call's metadata is slow.
-                    tokens.check("client", _authorization(context))
-                reply = await answer(body)
+                self._tokens.check("client", authorization)
+            except AdpickError as error:
+                await self._refuse(error, context)
+            try:
+                reply = await self._select(body)
             except Exception as error:
-                await self._refuse(public_error(error), context)
-            latency.observe(time.perf_counter() - started)
-            return reply
-
-        return grpc.unary_unary_rpc_method_handler(call)
+                reply = SINGLE.write(
+                    pb.SelectRequest(), self._metrics.count_error(public_error(error))
+                )
+            self._latency.observe(time.perf_counter() - started)
+            await context.write(reply)
 
     async def _select(self, body: bytes) -> bytes:
-        reply = pb.Decision()
-        self._decide(parse(pb.SelectRequest, body), reply)
-        return reply.SerializeToString()
+        request = parse(pb.SelectRequest, body)
+        return SINGLE.write(request, await self._service.answer(SINGLE, request))
 
-    async def _select_batch(self, body: bytes) -> bytes:
+    async def _batch(self, body: bytes) -> bytes:
         """When the deadline passes or the caller leaves, gRPC cancels it at its next pause."""
         requests = parse(pb.SelectBatchRequest, body).requests
-        # Protobuf parses concatenated messages as one, with their lists joined.
-        return b"".join(await answer_batch(requests, self._chunk, _CHUNK_SIZE))
+        return b"".join(await self._service.answer_batch(ENTRY, requests))
 
-    def _chunk(self, requests: Sequence[pb.SelectRequest]) -> bytes:
-        reply = pb.SelectBatchResponse()
-        for request in requests:
-            entry = reply.decisions.add()
-            try:
-                self._decide(request, entry.decision)
-            except AdpickError as error:
-                problem = self._metrics.count_error(error).error
-                entry.error.code, entry.error.message = problem.code, problem.message
-        return reply.SerializeToString()
-
-    def _decide(self, request: pb.SelectRequest, reply: pb.Decision) -> None:
-        write_decision(self._service.select(read_request(request)), request, reply)
+    def _authorization(self, context: Context) -> bytes | None:
+        if self._tokens.guards("client"):  # Reading a call's metadata is slow.
+            for key, value in context.invocation_metadata() or ():
+                if key == "authorization":
+                    return str(value).encode()
+        return None
 
     async def _refuse(self, error: AdpickError, context: Context) -> None:
         problem = self._metrics.count_error(error).error
@@ -140,10 +146,3 @@ async def _report_readiness(is_ready: Callable[[], bool], probe: health.aio.Heal
         await asyncio.sleep(_READY_POLL_S)
     for name in ("", SERVICE_NAME):
         await probe.set(name, health_pb2.HealthCheckResponse.SERVING)
-
-
-def _authorization(context: Context) -> bytes | None:
-    for key, value in context.invocation_metadata() or ():
-        if key == "authorization":
-            return str(value).encode()
-    return None

@@ -33,12 +33,26 @@ async def read_body(headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
 
 
 def decode[T](decoder: msgspec.json.Decoder[T], body: bytes) -> T:
-    if len(body) > 2 * MAX_NESTING and deeper_than(body, MAX_NESTING):
-        raise AdpickError(f"JSON may be nested at most {MAX_NESTING} deep", "too_deep")
+    check_nesting(body)
+    return parse(decoder, body)
+
+
+def check_nesting(text: bytes) -> None:
+    if deeper_than(text, MAX_NESTING):
+        raise _too_deep()
+
+
+def parse[T](decoder: msgspec.json.Decoder[T], text: bytes | msgspec.Raw) -> T:
     try:
-        return decoder.decode(body)
+        return decoder.decode(text)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise AdpickError(str(error)) from None
+    except RecursionError:
+        raise _too_deep() from None
+
+
+def _too_deep() -> AdpickError:
+    return AdpickError(f"JSON may be nested at most {MAX_NESTING} deep", "too_deep")
 
 
 def decode_listing_errors[T](kind: type[T], body: bytes) -> T:

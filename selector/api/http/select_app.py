@@ -1,31 +1,25 @@
 """The outermost ASGI app. For speed it answers the two select routes itself, without Litestar."""
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
-
-import msgspec
 
 from selector.api.access import Tokens, refuse_other_sites
 from selector.api.errors import public_error
-from selector.api.http.bodies import Receive, decode, read_body
+from selector.api.http.bodies import Receive, read_body
+from selector.api.http.select_json import ENTRY, SINGLE, encode, read_batch, read_request
 from selector.api.metrics import ServerMetrics
-from selector.api.select_service import SelectService, answer_batch
-from selector.errors import AdpickError, ErrorReply
-from selector.policy.messages import Decision, SelectRequest
+from selector.api.select_service import SelectService
+from selector.errors import AdpickError
 
 Send = Callable[[Any], Awaitable[None]]
 App = Callable[[Any, Receive, Send], Awaitable[None]]
+Headers = Mapping[bytes, bytes]
 
 SELECT, SELECT_BATCH = "/v1/select", "/v1/select/batch"
 
 _JSON = (b"content-type", b"application/json")
 _ERROR_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 405: [(b"allow", b"POST")]}
-_CHUNK_SIZE = 128  # At about 1.3 µs a decision, other requests wait under 0.2 ms.
-
-
-class _RawBatch(msgspec.Struct):
-    requests: list[msgspec.Raw]
 
 
 class _WrongMethod(AdpickError):
@@ -33,22 +27,26 @@ class _WrongMethod(AdpickError):
     code = "method_not_allowed"
 
 
-_REQUEST = msgspec.json.Decoder(SelectRequest)
-_BATCH = msgspec.json.Decoder(_RawBatch)
-_encode = msgspec.json.Encoder().encode
-
-
 class SelectApp:
     def __init__(
         self, service: SelectService, tokens: Tokens, metrics: ServerMetrics, rest: App
     ) -> None:
-        self._select = service.select
+        self._service = service
         self._tokens = tokens
-        self._guarded = tokens.guards("client")
         self._count_error = metrics.count_error
         latencies = metrics.latencies
         self._latencies = {SELECT: latencies["select"], SELECT_BATCH: latencies["batch"]}
         self._rest = rest
+
+    def select_at_once(self, headers: Headers, body: bytes, started: float) -> bytes | None:
+        """The reply to a small POST to SELECT, or None if it must take the way through ASGI."""
+        try:
+            self._admit(headers)
+            reply = encode(self._service.select(read_request(body)))
+        except Exception:  # It will be raised again there, and nothing has been counted.
+            return None
+        self._latencies[SELECT].observe(time.perf_counter() - started)
+        return reply
 
     async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:
         path = scope.get("path")
@@ -56,36 +54,27 @@ class SelectApp:
             return await self._pass_on(scope, receive, send)
         started = time.perf_counter()
         try:
-            headers = dict(scope["headers"])
-            if not self._tokens.both_set:
-                refuse_other_sites(headers)
-            if scope["method"] != "POST":
-                raise _WrongMethod(f"{path} takes POST")
-            if self._guarded:
-                self._tokens.check("client", headers.get(b"authorization"))
-            body = await read_body(headers, receive)
-            if path == SELECT:
-                reply = _encode(self._select(decode(_REQUEST, body)))
-            else:
-                chunks = await answer_batch(decode(_BATCH, body).requests, self._chunk, _CHUNK_SIZE)
-                reply = b'{"decisions":[%b]}' % b",".join(chunks)
+            reply = await self._answer(scope, receive)
         except Exception as error:
             return await self._refuse(public_error(error), send)
-        fields = [_JSON, (b"content-length", b"%d" % len(reply))]
-        await send({"type": "http.response.start", "status": 200, "headers": fields})
-        await send({"type": "http.response.body", "body": reply})
+        await _respond(send, 200, reply)
         self._latencies[path].observe(time.perf_counter() - started)
 
-    def _chunk(self, requests: Sequence[msgspec.Raw]) -> bytes:
-        return _encode(list(map(self._entry, requests)))[1:-1]  # Without the list's brackets.
+    def _admit(self, headers: Headers) -> None:
+        if not self._tokens.both_set:
+            refuse_other_sites(headers)
+        self._tokens.check("client", headers.get(b"authorization"))
 
-    def _entry(self, request: msgspec.Raw) -> Decision | ErrorReply:
-        try:
-            return self._select(_REQUEST.decode(request))
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            return self._count_error(AdpickError(str(error)))
-        except AdpickError as error:
-            return self._count_error(error)
+    async def _answer(self, scope: Any, receive: Receive) -> bytes:
+        if scope["method"] != "POST":
+            raise _WrongMethod(f"{scope['path']} takes POST")
+        headers = dict(scope["headers"])
+        self._admit(headers)
+        body = await read_body(headers, receive)
+        if scope["path"] == SELECT:
+            return encode(await self._service.answer(SINGLE, body))
+        entries = await self._service.answer_batch(ENTRY, read_batch(body))
+        return b'{"decisions":[%b]}' % b",".join(entries)
 
     async def _pass_on(self, scope: Any, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and not self._tokens.both_set:
@@ -98,8 +87,10 @@ class SelectApp:
         await self._rest(scope, receive, send)
 
     async def _refuse(self, error: AdpickError, send: Send) -> None:
-        reply = _encode(self._count_error(error))
-        length = (b"content-length", b"%d" % len(reply))
-        fields = [_JSON, length, *_ERROR_HEADERS.get(error.status, [])]
-        await send({"type": "http.response.start", "status": error.status, "headers": fields})
-        await send({"type": "http.response.body", "body": reply})
+        await _respond(send, error.status, encode(self._count_error(error)))
+
+
+async def _respond(send: Send, status: int, body: bytes) -> None:
+    headers = [_JSON, (b"content-length", b"%d" % len(body)), *_ERROR_HEADERS.get(status, ())]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -11,51 +11,23 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
 import uvicorn
 from uvicorn.config import STARTUP_FAILURE
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
 from selector.api.access import Tokens
 from selector.api.components import ServeOptions
 from selector.api.http.app import create_app
-from selector.errors import AdpickError, ErrorReply
+from selector.api.http.protocol import KEEP_ALIVE_S, SelectProtocol
+from selector.errors import AdpickError
 from selector.kafka.clients import client_options
-from selector.limits import MAX_HEADER_BYTES
 from selector.logs import configure_logs
 from selector.settings import Settings
 from selector.store.connection import connect
 
 _BACKLOG = 2048  # uvicorn's default.
-_KEEP_ALIVE_S = 120  # Longer than clients' pools keep idle connections, so that they close first.
 _LAME_DUCK_S = 1  # Replies say "Connection: close" for this long before connections are dropped.
 _DRAIN_S = 15  # With the above and gRPC's drain, under Kubernetes' default grace period of 30 s.
-
-
-class Protocol(HttpToolsProtocol):
-    """uvicorn puts no limit on a request's head, and refuses bad HTTP in plain text."""
-
-    _unfinished: object = None  # The scope of the request whose head is still arriving.
-    _head_bytes = 0
-
-    def data_received(self, data: bytes | memoryview) -> None:
-        super().data_received(data)
-        if self.cycle is not None and self.cycle.scope is self.scope:
-            return
-        # The read in which a head begins may hold earlier requests too, so it is not counted.
-        self._head_bytes = self._head_bytes + len(data) if self._unfinished is self.scope else 0
-        self._unfinished = self.scope
-        if self._head_bytes > MAX_HEADER_BYTES:
-            self.send_400_response(f"a request's headers have at most {MAX_HEADER_BYTES:,} bytes")
-
-    def send_400_response(self, msg: str) -> None:
-        body = msgspec.json.encode(ErrorReply.of(AdpickError(msg)))
-        self.transport.write(
-            b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\n"
-            b"connection: close\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)
-        )
-        self.transport.close()
 
 
 def serve(settings: Settings, options: ServeOptions, on_bound: Callable[[str], None]) -> None:
@@ -103,7 +75,7 @@ def _config(settings: Settings, options: ServeOptions) -> uvicorn.Config:
         interface="asgi3",
         workers=options.workers,
         loop="uvloop",
-        http=Protocol,
+        http=SelectProtocol,
         ws="none",
         lifespan="on",
         log_config=None,
@@ -111,7 +83,7 @@ def _config(settings: Settings, options: ServeOptions) -> uvicorn.Config:
         proxy_headers=False,
         server_header=False,
         backlog=_BACKLOG,
-        timeout_keep_alive=_KEEP_ALIVE_S,
+        timeout_keep_alive=KEEP_ALIVE_S,
         timeout_lame_duck=_LAME_DUCK_S,
         timeout_graceful_shutdown=_DRAIN_S,
         timeout_worker_healthcheck=60,  # A busy machine can take more than uvicorn's 5 s.

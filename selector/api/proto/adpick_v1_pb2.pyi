@@ -50,7 +50,7 @@ class Candidate(_message.Message):
     def __init__(self, id: _Optional[str] = ..., bid: _Optional[float] = ..., scores: _Optional[_Mapping[str, float]] = ..., features: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class Decision(_message.Message):
-    __slots__ = ("decision_id", "experiment", "arm", "probability", "payload_json", "unit", "context", "restricted", "ads", "importance", "rival", "rival_weight", "bid")
+    __slots__ = ("decision_id", "experiment", "arm", "probability", "payload_json", "unit", "context", "restricted", "ads", "importance", "rival", "rival_weight", "bid", "error")
     DECISION_ID_FIELD_NUMBER: _ClassVar[int]
     EXPERIMENT_FIELD_NUMBER: _ClassVar[int]
     ARM_FIELD_NUMBER: _ClassVar[int]
@@ -64,6 +64,7 @@ class Decision(_message.Message):
     RIVAL_FIELD_NUMBER: _ClassVar[int]
     RIVAL_WEIGHT_FIELD_NUMBER: _ClassVar[int]
     BID_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
     decision_id: str
     experiment: str
     arm: str
@@ -77,7 +78,8 @@ class Decision(_message.Message):
     rival: str
     rival_weight: float
     bid: float
-    def __init__(self, decision_id: _Optional[str] = ..., experiment: _Optional[str] = ..., arm: _Optional[str] = ..., probability: _Optional[float] = ..., payload_json: _Optional[str] = ..., unit: _Optional[str] = ..., context: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., restricted: _Optional[bool] = ..., ads: _Optional[_Iterable[_Union[Ad, _Mapping]]] = ..., importance: _Optional[float] = ..., rival: _Optional[str] = ..., rival_weight: _Optional[float] = ..., bid: _Optional[float] = ...) -> None: ...
+    error: Error
+    def __init__(self, decision_id: _Optional[str] = ..., experiment: _Optional[str] = ..., arm: _Optional[str] = ..., probability: _Optional[float] = ..., payload_json: _Optional[str] = ..., unit: _Optional[str] = ..., context: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., restricted: _Optional[bool] = ..., ads: _Optional[_Iterable[_Union[Ad, _Mapping]]] = ..., importance: _Optional[float] = ..., rival: _Optional[str] = ..., rival_weight: _Optional[float] = ..., bid: _Optional[float] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
 
 class Ad(_message.Message):
     __slots__ = ("decision_id", "experiment", "arm", "probability", "id", "unit", "context", "restricted", "ctr", "score", "importance", "rival", "rival_weight", "bid")

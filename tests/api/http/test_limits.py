@@ -83,6 +83,24 @@ def test_a_batch_may_reach_its_limit_and_no_more(http, name):
     assert refusal(http.post("/v1/events", json=events)) == (413, "too_large")
 
 
+def test_a_large_request_is_answered_and_checked_as_a_small_one_is(http, name):
+    ads = [{"id": n, "bid": n, "scores": dict.fromkeys("abc", 0.5)} for n in range(5000)]
+    large = {"experiment": name, "candidates": ads, "context": {"k": [1]}}
+    wrong = [
+        large | {"candidates": [*ads, {"id": 1, "bid": -1}]},
+        large | {"context": {"x": [0] * 1_000_000}},
+        large | {"context": json.loads('{"x":' * 40 + "1" + "}" * 40)},
+        large | {"context": 3},
+    ]
+    singles = [http.post("/v1/select", json=each).json() for each in (large, *wrong)]
+    batch = http.post("/v1/select/batch", json={"requests": [large, *wrong]}).json()["decisions"]
+    for decision, *refused in (singles, batch):
+        assert (decision["ads"][0]["id"], decision["context"]) == (4999, {"k": [1]})
+        codes = [each["error"]["code"] for each in refused]
+        assert codes == ["invalid", "too_large", "too_deep", "invalid"]
+        assert "candidates[5000].bid" in refused[0]["error"]["message"]
+
+
 def test_a_small_request_cannot_ask_for_a_huge_reply(http):
     http.put("/v1/experiments/heavy", json={"arms": [{"name": "a", "payload": "x" * 100_000}]})
     reply = http.post("/v1/select/batch", json={"requests": [{"experiment": "heavy"}] * MAX_BATCH})
