@@ -36,7 +36,8 @@ def with_borrowed(own: Evidence, borrowed: Borrowed, dispersion: Floats) -> Evid
         extra = _still_worth(extra, start, size[:, arm], rate[:, arm], dispersion[:, arm])
         size[:, arm] += extra
         rate[:, arm] += (start - rate[:, arm]) * extra / (size[:, arm] + TINY)
-    return Evidence(rate, size, own.size_nearby + size - own.size, own.time_effect)
+    factor = own.serving_factor ** (own.size / (size + TINY))
+    return Evidence(rate, size, factor, own.serving_size + size - own.size, own.time_effect)
 
 
 def _still_worth(

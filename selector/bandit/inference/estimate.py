@@ -30,14 +30,15 @@ class Estimate:
     @cached_property
     def posterior(self) -> Posterior:
         """Beta for clicks, Gamma for amounts, and normal for signed values."""
-        return self._conjugate(self.evidence.size, self.measure.dispersion)
+        return self._conjugate(self.evidence.rate, self.evidence.size, self.measure.dispersion)
 
     @cached_property
     def for_serving(self) -> Posterior:
         """Of clicks, as if each came from a new visitor: the replicates add the rest themselves."""
         measure = self.measure
         dispersion = 1.0 if measure.name == CLICK else measure.dispersion
-        return self._conjugate(self.evidence.size_nearby, dispersion)
+        rate = self.evidence.rate * self.evidence.serving_factor
+        return self._conjugate(rate, self.evidence.serving_size, dispersion)
 
     @cached_property
     def effective_events(self) -> Floats:
@@ -76,7 +77,7 @@ class Estimate:
         """
         measure, (mean, size), target = self.measure, self.prior, self.for_serving
         counts, sums, clicks = measure.tally.counts, measure.counts.sums, measure.rules.prior.clicks
-        prior_sd = self._conjugate(0 * counts[..., 0], measure.dispersion).sd * size
+        prior_sd = self._conjugate(mean, 0 * counts[..., 0], measure.dispersion).sd * size
         noise = _prior_scores(clicks, counts.shape[-1] - 1) * prior_sd[..., None]
         # Doubled, weights of 0 and 1 have the mean and the variance of the data's own.
         rates = 2 * sums[..., 1:] + ((mean * size)[..., None] + noise)
@@ -95,8 +96,8 @@ class Estimate:
         np.maximum(highest, target.at(measure.rules.exploration * tail), out=highest)
         return np.asarray(rates)
 
-    def _conjugate(self, size: Floats, dispersion: Floats | float) -> Posterior:
-        rate, (prior_mean, prior_size) = self.evidence.rate, self.prior
+    def _conjugate(self, rate: Floats, size: Floats, dispersion: Floats | float) -> Posterior:
+        prior_mean, prior_size = self.prior
         if self.measure.name == CLICK:
             size = size / dispersion
             alpha = np.minimum(rate, 1) * size + prior_mean * prior_size

@@ -12,6 +12,9 @@ from selector.bandit.inference.noise import ValueNoise, click_dispersion, value_
 from selector.bandit.inference.time_effects import Duels, fit_rates
 from selector.bandit.rules import Rules
 
+# The prior spread of the correction for time, where the periods show no drift of their own.
+_USUAL_CORRECTION = 0.05
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -19,7 +22,10 @@ class Evidence:
 
     rate: Floats
     size: Floats
-    size_nearby: Floats  # Against the arms that it meets: see `time_effects.Fit`.
+    # Serving can afford a little bias for less noise, and a verdict cannot. So for serving the
+    # correction for time is shrunk by its own uncertainty, which multiplies the rate by a factor.
+    serving_factor: Floats
+    serving_size: Floats
     time_effect: Floats  # The average over the impressions that it really had.
 
 
@@ -132,12 +138,18 @@ class Measure:
         signed_total = earned * (fit.events + 1) / (events + 1)
         rate = np.where(self.signed, signed_total, fit.events * self.unit) / (exposure + TINY)
         late = self.arrival.variance * (span.until_s[:, None] == np.inf) if self.arrival else 0
-        size, nearby = (
-            exposure / (1 + (fit.events + 1) * (added + late))
-            for added in (fit.added_variance, fit.added_variance_nearby)
-        )
         effect = (exposure + TINY) / (self.tally.compared.sum(axis=(1, 2)) + TINY)
-        return Evidence(rate, size, nearby, np.ones(rate.shape) if sample.pairs else effect)
+        spread = _USUAL_CORRECTION**2 + 4 * fit.unsteadiness
+        kept = spread / (spread + fit.added_variance)
+        if sample.pairs:
+            paired = np.bincount(sample.pairs.members, minlength=batch)[:, None] > 0
+            effect, kept = np.where(paired, 1, effect), np.where(paired, 1, kept)
+        size, serving_size = (
+            exposure / (1 + (fit.events + 1) * (added + late))
+            for added in (fit.added_variance, fit.added_variance_nearby * kept)
+        )
+        matured = (exposure + TINY) / (compared + TINY)
+        return Evidence(rate, size, matured ** (1 - kept), serving_size, effect)
 
     @cached_property
     def _remembered(self) -> Floats | float:

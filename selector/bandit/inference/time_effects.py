@@ -45,6 +45,7 @@ class Fit:
     added_variance: Floats
     # The same against the arms that it meets, which is what matters to a request that lists them.
     added_variance_nearby: Floats
+    unsteadiness: Floats  # [B, 1] the relative variance of the time effects, beyond chance
 
 
 def fit_rates(
@@ -78,7 +79,16 @@ def fit_rates(
         rates = rates * np.exp(step / np.maximum(np.abs(step).max(axis=-1, keepdims=True), 1))
     added = trusted * np.maximum(covariance.against_reference(live) - 1 / fitted, 0)
     nearby = np.clip(1 / covariance.information - 1 / fitted, 0, added) if duels else added
-    return Fit(rates, np.vecdot(time_effects, shown.sum(axis=-1)), won, exposure, added, nearby)
+    effects = np.vecdot(time_effects, shown.sum(axis=-1))
+    return Fit(rates, effects, won, exposure, added, nearby, _overdispersion(seen, expected))
+
+
+def _overdispersion(seen: Floats, expected: Floats) -> Floats:
+    """By the method of moments, from what Pearson's χ² has beyond one standard error of chance."""
+    steady = expected * (_total(seen) / _total(expected))
+    rows = _total(steady / (steady + 1))
+    excess = _total((seen - steady) ** 2 / (steady + 1)) - rows - np.sqrt(2 * rows)
+    return np.asarray(excess.clip(0) / (_total(seen) + 1))
 
 
 def _with_duels(

@@ -114,9 +114,8 @@ def thirty_actions(rng: np.random.Generator) -> World:
     features = tuple(Feature(name=f"x{column}", categories=(0, 1)) for column in range(5))
     bits = np.array([list(context.values()) for context in grid(features)])
     rates = 10 * np.exp(bits @ rng.normal(scale=0.2, size=(len(features), 30)))
-    return World(
-        features, rates, "normal", 3000, 100, Rules(reward="value", practical_difference=1)
-    )
+    rules = Rules(reward="value", practical_difference=1)
+    return World(features, rates, "normal", 3000, 100, rules=rules)
 
 
 _VALUES: dict[str, Any] = {
