@@ -9,7 +9,14 @@ import click
 import msgspec
 
 from selector.cli.output import json_option, print_json
-from selector.cli.tables import Between, file_type, print_notes, print_table, with_read_options
+from selector.cli.tables import (
+    Between,
+    column_options,
+    file_type,
+    print_notes,
+    print_table,
+    with_read_options,
+)
 from selector.offline.printable import printable
 
 if TYPE_CHECKING:
@@ -64,6 +71,20 @@ _FRACTION = Between(0, 1)
     type=click.Choice(["day-first", "month-first"]),
     help="How to read 01/02/2026, where the file's other dates do not show it.",
 )
+@column_options(
+    channel="What gets a share.",
+    spend="What it cost.",
+    conversions="What it brought.",
+    value="The conversions' total value.",
+    budget="Its daily budget.",
+    impressions="How often it was shown.",
+    date="The day of a row.",
+    days="The days that a row covers.",
+    status="Whether it is running or paused.",
+    budget_type="Whether its budget is daily.",
+    result_type="What its conversions are.",
+    currency="Of its amounts.",
+)
 @with_read_options
 def allocate(
     file: Path,
@@ -76,7 +97,7 @@ def allocate(
 ) -> None:
     """Split a budget over channels, and propose new daily budgets.
 
-    FILE is a CSV file or a workbook with the columns channel, spend and conversions, and perhaps
+    FILE is a table with the columns channel, spend and conversions, and perhaps
     value, budget (daily), impressions, and date or days.
     """
     from selector.offline.budget import allocate as allocator

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,12 +11,14 @@ from selector.cli.options import INPUTS, KAFKA, with_settings
 from selector.cli.output import json_option, print_json
 from selector.cli.tables import (
     Between,
+    column_options,
     file_type,
     percent,
     print_notes,
     print_table,
     with_read_options,
 )
+from selector.offline.printable import printable
 from selector.settings import Settings
 
 if TYPE_CHECKING:
@@ -55,13 +57,16 @@ def _parse_shares(
     multiple=True,
     help="Value the policy whose chance of showing each row's arm is in this column.",
 )
-@click.option("--arm-column", "arm", help="The arm that was shown.  [default: arm]")
-@click.option("--click-column", "click", help="Whether it was clicked.  [default: click]")
-@click.option(
-    "--probability-column", "probability", help="Its chance of being shown.  [default: probability]"
+@click.option("--reward", help="The outcome to lead with.  [default: click, or a --value-column]")
+@column_options(
+    arm="The arm that was shown.",
+    click="Whether it was clicked.",
+    probability="Its chance of being shown.",
+    value="An amount to estimate, such as revenue.",
+    unit="The visitor, if visitors return.",
+    experiment="The experiment that a row belongs to.",
+    currency="Of the amounts.",
 )
-@click.option("--value-column", "value", help="ValueEstimate this amount instead of clicks.")
-@click.option("--unit-column", "unit", help="The visitor, if visitors return.")
 @json_option
 @with_read_options
 @with_settings(*KAFKA, *INPUTS)
@@ -72,36 +77,39 @@ def evaluate(
     uniform: bool,
     arms: tuple[str, ...],
     shares: dict[str, dict[str, float]],
+    targets: tuple[str, ...],
+    reward: str | None,
     as_json: bool,
     reading: ReadOptions,
     settings: Settings,
-    **columns: Any,
 ) -> None:
-    """ValueEstimate what other policies would have earned, from logged probabilities.
+    """Estimate what other policies would have earned, from logged probabilities.
 
-    LOG is a CSV file or a workbook with one row for each impression.
+    LOG is CSV, JSON Lines, Parquet or a workbook, with one row for each impression.
     """
-    from selector.offline.evaluate import policies as evaluator
+    from selector.offline.evaluate import policies
+    from selector.offline.evaluate.log import read_batches
 
     if log and not topics:
-        logged = evaluator.read_log(log, evaluator.Headings(**columns), experiment, reading)
-    elif topics and experiment and not log and not any(columns.values()):
+        batches = read_batches(log, targets, experiment, reading)
+        usual = "value" if reading.headings.get("value") else "click"
+    elif topics and experiment and not (log or targets or reading.headings):
         from selector.ops.topic_log import read_topic_log
 
-        logged = asyncio.run(read_topic_log(settings, experiment))
+        batch = asyncio.run(read_topic_log(settings, experiment))
+        batches, usual = iter([batch]), next(iter(batch.outcomes))
     else:
         raise click.UsageError("give either LOG and its columns, or --topics --experiment NAME")
-    policies = {f"always {arm}": {arm: 1.0} for arm in arms} | shares
-    if uniform or not (policies or logged.targets):
-        policies = {"uniform": evaluator.uniform(logged)} | policies
-    evaluation = evaluator.evaluate(logged, policies)
+    shares = {f"always {arm}": {arm: 1.0} for arm in arms} | shares
+    asked = policies.Policies(uniform or not (shares or targets), shares)
+    evaluation = policies.evaluate(batches, asked, reward or usual)
     (print_json if as_json else _print)(evaluation)
     print_notes(evaluation.notes)
 
 
 def _print(evaluation: Evaluation) -> None:
-    def shown(estimate: ValueEstimate) -> str:
-        figure = percent if evaluation.reward == "click" else "{:,.5g}".format
+    def shown(estimate: ValueEstimate, outcome: str = evaluation.reward) -> str:
+        figure = percent if outcome == "click" else "{:,.5g}".format
         return f"{figure(estimate.value)} ({' to '.join(map(figure, estimate.interval))})"
 
     click.echo(
@@ -117,3 +125,12 @@ def _print(evaluation: Evaluation) -> None:
         }
         for policy in evaluation.policies
     )
+    for name, logged in evaluation.outcomes.items():
+        if name != evaluation.reward:
+            heading = f"{printable(name)} per impression"
+            rows = [{heading: "as logged", "IPS": shown(logged, name), "self-normalised": ""}]
+            for policy in evaluation.policies:
+                value = policy.outcomes[name]
+                cells = policy.name, shown(value.ips, name), shown(value.snips, name)
+                rows.append(dict(zip(rows[0], cells, strict=True)))
+            print_table(rows)

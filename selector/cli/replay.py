@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from selector.cli.options import INPUTS, KAFKA, with_settings
-from selector.cli.output import json_option, print_json
-from selector.cli.tables import file_type, with_read_options
+from selector.cli.output import escape_unprintable, json_option, print_json
+from selector.cli.tables import column_options, file_type, with_read_options
 from selector.errors import Unavailable
 from selector.settings import Settings
 
@@ -22,34 +22,39 @@ _RESUME = "Run the same command again soon: it sends what is missing, and nothin
 @click.command()
 @click.argument("file", type=file_type)
 @click.option("--experiment", required=True, help="Created from the log's arms if it is new.")
-@click.option("--arm-column", help="The arm that was shown.  [default: arm]")
-@click.option("--click-column", help="Whether it was clicked.  [default: click]")
+@column_options(
+    arm="The arm that was shown.",
+    click="Whether it was clicked.",
+    time="When it was shown.",
+    decision_id="What tells one impression from another.",
+)
 @json_option
 @with_read_options
 @with_settings(*KAFKA, *INPUTS)
 def replay(
     file: Path,
     experiment: str,
-    arm_column: str | None,
-    click_column: str | None,
     as_json: bool,
     reading: ReadOptions,
     settings: Settings,
 ) -> None:
-    """Publish a click log to Kafka. It counts once, however often it is replayed.
+    """Publish a click log to Kafka. Each row counts once, also when the log has grown.
 
-    FILE is a CSV file or a workbook with one row for each impression.
+    FILE is CSV, JSON Lines, Parquet or a workbook, with one row for each impression.
     """
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
     from selector.ops import replay as replayer
+    from selector.ops.click_log import open_click_log
 
-    log = replayer.read_click_log(file, arm_column, click_column, reading)
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Publishing", total=len(log.clicked))
+    with (
+        open_click_log(file, reading) as log,
+        Progress(*columns, console=console, disable=not console.is_terminal) as progress,
+    ):
+        task = progress.add_task("Publishing", total=log.size)
         try:
             done = asyncio.run(
                 replayer.replay(log, experiment, settings, lambda n: progress.advance(task, n))
@@ -62,6 +67,7 @@ def replay(
 
 
 def _print(done: Replayed) -> None:
+    escape_unprintable()
     click.echo(
         f"Published {done.impressions:,} impressions and {done.clicks:,} clicks on {done.arms:,} "
         f"arms to {'the new experiment ' if done.created else ''}{done.experiment!r}."
@@ -73,6 +79,10 @@ def _print(done: Replayed) -> None:
         )
     if done.late:
         click.echo(
-            f"{done.late:,} rows were replayed too long ago to count now: they are late and change "
-            "no count. If that replay was cut short, replay under a new name for exact counts."
+            f"{done.late:,} rows were replayed too long ago to count now: they are not sent "
+            "again. If that replay was cut short, replay under a new name for exact counts."
+        )
+    if done.unrelated:
+        click.echo(
+            "This log does not begin with one that was replayed before, so all of it is new."
         )

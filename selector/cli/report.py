@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from selector.cli.output import change, json_option, print_json
-from selector.cli.tables import file_type, percent, print_table, with_read_options
+from selector.cli.tables import column_options, file_type, percent, print_table, with_read_options
 
 if TYPE_CHECKING:
     from selector.offline.compare.totals import Comparison
@@ -23,11 +23,17 @@ _SHOWN_PAIRS = 15
     type=click.Path(dir_okay=False, path_type=Path),
     help="Draw the posteriors to this .png, .svg or .pdf file.",
 )
+@column_options(
+    arm="What is compared.",
+    impressions="How often it was shown.",
+    clicks="How often it was clicked.",
+    test_id="The test that a row belongs to.",
+)
 @with_read_options
 def report(file: Path, as_json: bool, plot: Path | None, reading: ReadOptions) -> None:
     """Compare arms from a table of their totals.
 
-    FILE is a CSV file or a workbook with the columns arm, impressions and clicks.
+    FILE is a table with the columns arm, impressions and clicks.
     """
     from selector.offline.compare.totals import compare, read_totals
 

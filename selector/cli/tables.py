@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from selector.cli.output import escape_unprintable
 from selector.offline.printable import printable
 
 file_type = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -22,6 +23,9 @@ _READING = {
         "--encoding",
         default="utf-8",
         help="Of a text file, such as windows-1252.  [default: utf-8]",
+    ),
+    "keep_totals": click.option(
+        "--keep-totals", is_flag=True, help="Count rows that look like totals as data."
     ),
     "sheet": click.option("--sheet", help="The workbook's sheet, where several hold a table."),
 }
@@ -43,16 +47,36 @@ def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
         from selector.offline.tables.reader import ReadOptions
 
         said = {name: values.pop(name) for name in (*_READING, "dates") if name in values}
-        command(reading=ReadOptions(**said, tell=functools.partial(click.echo, err=True)), **values)
+        named = {name: values.pop(name) for name in list(values) if name.endswith("_column")}
+        headings = {
+            name.removesuffix("_column"): named[name] for name in named if named[name] is not None
+        }
+        command(reading=ReadOptions(**said, headings=headings, tell=_tell), **values)
 
     for option in reversed(_READING.values()):
         option(run)
     return run
 
 
+def column_options[Command: Callable[..., None]](**holds: str) -> Callable[[Command], Command]:
+    """Adds a `--NAME-column` for each, which `with_read_options` passes on."""
+
+    def add(command: Command) -> Command:
+        for name, what in reversed(holds.items()):
+            flag = f"--{name.replace('_', '-')}-column"
+            click.option(flag, metavar="HEADING", help=what)(command)
+        return command
+
+    return add
+
+
+def _tell(note: str) -> None:
+    click.echo(printable(note), err=True)
+
+
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
-        click.echo(note, err=True)
+        _tell(note)
 
 
 def print_table(rows: Iterable[dict[str, str]]) -> None:
@@ -65,8 +89,11 @@ def print_table(rows: Iterable[dict[str, str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for row in rows:
         for heading in list(row)[len(table.columns) :]:
-            table.add_column(heading, justify="right" if table.columns else "left", overflow="fold")
+            table.add_column(
+                Text(heading), justify="right" if table.columns else "left", overflow="fold"
+            )
         table.add_row(*(Text(printable(cell)) for cell in row.values()))
+    escape_unprintable()
     console = Console()
     if not console.is_terminal:
         console.width = 1000

@@ -1,51 +1,54 @@
 """Publishes a click log as events, so that it counts once however often it is replayed.
 
-Two things make a repeat harmless. Its decision ids are the same, so while the first replay's
-impressions are remembered it is a duplicate. Its timestamps are the same, so afterwards it is late.
+The experiment records each stretch of rows that it was sent, under a hash of the log up to that
+stretch's end, with the time that the rows were stamped. A log that has grown still begins with
+those rows, which keep their ids and stamps: they are duplicates, or too old to be sent.
 """
 
 import functools
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 import numpy as np
 import xxhash
 from msgspec.structs import replace
 
-from selector.bandit.arrays import Flags
-from selector.errors import Conflict, TooLarge
+from selector.bandit.arrays import Floats
+from selector.errors import Conflict
 from selector.events.schema import Click, Impression
 from selector.experiments.changes import apply_spec
 from selector.experiments.experiment import Experiment, Spec
 from selector.kafka.control import ControlLog
 from selector.kafka.publisher import Publisher
-from selector.limits import MAX_ARMS
-from selector.offline.tables import clicklog
-from selector.offline.tables.reader import Labels, ReadOptions, read_table
+from selector.ops.click_log import ClickLog, split
 from selector.settings import Settings
 
 PART_ROWS = 250_000
-"""Rows that share a timestamp, taken just before they are first sent: few enough to send well
-within the grace. A replay that takes hours, or is resumed a day later, still counts the rest."""
+"""Each part's stamp is recorded just before it is first sent. Parts share one while it is fresh,
+and a replay that takes hours, or is resumed a day later, still counts the rest."""
 
 _BATCH_ROWS = 10_000  # Each send must end within the publisher's time limit.
+_PERIODS = 60  # A log's own times are pressed into this many seconds, each a period of its own.
+_STRETCH = re.compile(r"(\w+)=(\d+)-(\d+)")
 
 
 @dataclass(frozen=True)
-class ClickLog:
-    arms: Labels
-    clicked: Flags
+class Stretch:
+    """The rows that one replay added."""
 
-    @functools.cached_property
-    def digest(self) -> str:
-        """A hash of the parsed rows, so it does not depend on how the file was saved."""
-        digest = xxhash.xxh3_128(msgspec.json.encode(self.arms.names))
-        digest.update(self.arms.codes.astype("<u4").tobytes())
-        digest.update(self.clicked.tobytes())
-        return digest.hexdigest()
+    rows: range
+    digest: str
+    own_ids: bool  # A row that has a decision id is known by it, and any other by its position.
+
+    @property
+    def key(self) -> str:
+        return f"{self.digest}={self.rows.start}-{self.rows.stop}"
+
+    def part_key(self, part: range) -> str:
+        return f"{self.digest}:{part.start}" if part.start else self.digest
 
 
 @dataclass
@@ -57,58 +60,74 @@ class Replayed:
     created: bool = False
     new: int = 0  # Rows that no earlier replay had started on.
     duplicate: int = 0  # Rows of an earlier replay. Any that it failed to send count now.
-    late: int = 0  # Rows of an earlier replay, too long ago for any of them to count.
-
-
-def read_click_log(
-    path: Path, arm: str | None, click: str | None, reading: ReadOptions
-) -> ClickLog:
-    columns = clicklog.headed(clicklog.ARM, arm), clicklog.headed(clicklog.CLICK, click)
-    table = read_table(path, columns, reading)
-    arms = table.labels(columns[0].name)
-    if len(arms.names) > MAX_ARMS:
-        raise TooLarge(
-            f"{columns[0].name} has {len(arms.names):,} different values, and an experiment has at "
-            f"most {MAX_ARMS:,} arms. Check --arm-column"
-        )
-    return ClickLog(arms, table[columns[1].name] == 1)
+    late: int = 0  # Rows of an earlier replay, too long ago to count, so not sent again.
+    unrelated: bool = False  # The experiment has had other logs, and this one continues none.
 
 
 async def replay(
     log: ClickLog, name: str, settings: Settings, advance: Callable[[int], object]
 ) -> Replayed:
-    """Calls `advance` with each number of rows that Kafka has acknowledged."""
-    rows = range(len(log.clicked))
-    done = Replayed(name, len(rows), int(log.clicked.sum()), len(log.arms.names))
+    """Calls `advance` with each number of rows that is done with."""
+    done, arms = Replayed(name, log.size, log.clicks, len(log.arms)), list(log.arms)
     async with ControlLog(settings) as control, Publisher(settings) as publisher:
-        done.created = name not in control.experiments
-        for part in _split(rows, PART_ROWS):
-            key, now = f"{log.digest}:{part.start}" if part.start else log.digest, time.time()
-            edit = functools.partial(_stamped, name=name, arms=log.arms.names, key=key, now=now)
-            experiment = await control.change(name, "replay", edit)
-            ts = experiment.replays[key]
-            if ts == now:
-                done.new += len(part)
-            elif now - ts < experiment.options.click_window_s + settings.grace_s:
-                done.duplicate += len(part)
-            else:
-                done.late += len(part)
-            for batch in _split(part, _BATCH_ROWS):
-                await publisher.events(*events(log, name, batch, ts))
-                advance(len(batch))
+        known = control.experiments.get(name)
+        done.created, earlier = known is None, known.replays if known else {}
+        for stretch in stretches(log, earlier):
+            times, ts = log.times(stretch.rows), None
+            for part in split(stretch.rows, PART_ROWS):
+                key, now = stretch.part_key(part), time.time()
+                edit = functools.partial(_stamped, name, arms, (key, stretch.key), ts, now)
+                experiment = await control.change(name, "replay", edit)
+                ts, window_s = experiment.replays[key], experiment.options.click_window_s
+                if now - ts >= window_s + settings.grace_s:
+                    done.late += len(part)
+                    advance(len(part))
+                    continue
+                done.new += len(part) * (key not in earlier)
+                done.duplicate += len(part) * (key in earlier)
+                for batch in split(part, _BATCH_ROWS):
+                    stamps = _stamps(log.rows(batch)["time"], times, ts, window_s)
+                    await publisher.events(*_events(log, name, stretch, batch, stamps))
+                    advance(len(batch))
+    done.unrelated = bool(earlier) and done.new == log.size
     return done
 
 
-def _split(rows: range, size: int) -> list[range]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+def stretches(log: ClickLog, replays: Mapping[str, float]) -> list[Stretch]:
+    """The log, cut where earlier replays of its first rows ended."""
+    recorded = [match.groups() for match in map(_STRETCH.fullmatch, replays) if match]
+    starts = {digest: int(start) for digest, start, _ in recorded}
+    ends = sorted({int(end) for _, _, end in recorded if int(end) < log.size}, reverse=True)
+
+    def ending(end: int) -> Stretch:
+        plain, marked = log.digests(end)
+        digest = plain if plain in replays or plain in starts else marked
+        return Stretch(range(starts.get(digest, 0), end), digest, digest != plain)
+
+    last = ending(log.size)
+    if last.digest not in replays and last.digest not in starts:
+        start = next((end for end in ends if ending(end).digest in starts), 0)
+        last = Stretch(range(start, log.size), last.digest, last.own_ids)
+    found = [last]
+    while start := found[-1].rows.start:
+        found.append(ending(start))
+    return found[::-1]
 
 
 def _stamped(
-    current: Experiment | None, name: str, arms: list[str], key: str, now: float
+    name: str,
+    arms: list[str],
+    keys: tuple[str, ...],
+    previous: float | None,
+    now: float,
+    current: Experiment | None,
 ) -> Experiment:
-    experiment = current or apply_spec(None, name, Spec(arms=[*arms]), now, set())
+    """A log is evidence as it stands, so a new experiment does not wait for it to span a day."""
+    experiment = current or apply_spec(None, name, Spec(arms=[*arms], min_duration_s=0), now, set())
     _check_fits(experiment, arms)
-    return replace(experiment, replays={key: now} | experiment.replays)
+    fresh = previous is not None and now - previous < experiment.options.click_window_s / 2
+    stamp = previous if previous and fresh else now
+    return replace(experiment, replays=dict.fromkeys(keys, stamp) | experiment.replays)
 
 
 def _check_fits(experiment: Experiment, arms: list[str]) -> None:
@@ -125,12 +144,26 @@ def _check_fits(experiment: Experiment, arms: list[str]) -> None:
         )
 
 
-def events(log: ClickLog, name: str, rows: range, ts: float) -> tuple[list[bytes], list[bytes]]:
-    prefix = xxhash.xxh3_128_hexdigest(f"{log.digest}:{name}".encode())[:24]
-    encode, arms, span = msgspec.json.encode, log.arms.names, slice(rows.start, rows.stop)
-    shown = zip(rows, log.arms.codes[span].tolist(), strict=True)
-    clicked = np.flatnonzero(log.clicked[span]) + rows.start
+def _stamps(times: Floats, ends: tuple[float, float], ts: float, window_s: float) -> Floats:
+    """Arms are compared within a period. Without times, all the rows are one, in whatever order."""
+    earliest, latest = ends
+    if not 0 < latest - earliest < np.inf:
+        return np.full(len(times), ts)
+    return np.asarray(
+        ts - np.floor((latest - times) / (latest - earliest) * min(_PERIODS, window_s / 4))
+    )
+
+
+def _events(
+    log: ClickLog, name: str, stretch: Stretch, span: range, stamps: Floats
+) -> tuple[list[bytes], list[bytes]]:
+    rows, arms, encode = log.rows(span), list(log.arms), msgspec.json.encode
+    prefix = xxhash.xxh3_128_hexdigest(f"{stretch.digest}:{name}".encode())[:24]
+    ids, scope = [f"{prefix}-{row}" for row in span], xxhash.xxh3_64_hexdigest(name.encode())
+    for at in np.flatnonzero(rows["decision_id"].any(axis=1) & stretch.own_ids):
+        ids[at] = f"{scope}-{rows['decision_id'][at].tobytes().hex()}"
+    shown = zip(ids, rows["arm"].tolist(), stamps.tolist(), strict=True)
     return (
-        [encode(Impression(f"{prefix}-{row}", name, arms[arm], ts)) for row, arm in shown],
-        [encode(Click(f"{prefix}-{row}", ts)) for row in clicked],
+        [encode(Impression(id_, name, arms[arm], ts)) for id_, arm, ts in shown],
+        [encode(Click(ids[at], float(stamps[at]))) for at in np.flatnonzero(rows["click"])],
     )

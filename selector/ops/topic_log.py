@@ -11,8 +11,9 @@ from selector.errors import AdpickError, NotFound
 from selector.events.schema import Click, Impression
 from selector.experiments.experiment import Experiment
 from selector.kafka.control import ControlLog
-from selector.offline.evaluate.policies import SMALLEST_PROBABILITY, Log
-from selector.offline.tables.reader import Labels
+from selector.offline.evaluate.estimators import GROUPS
+from selector.offline.evaluate.log import SMALLEST_PROBABILITY, Batch
+from selector.offline.tables.columns import Labels
 from selector.ops.sample import read_inputs
 from selector.settings import Settings
 
@@ -48,7 +49,7 @@ class Joiner:
             chance = event.probability or 0.0
             self._shown[key] = _Shown(ts_ms, arm, chance, unit, bool(event.restricted))
 
-    def log(self, now: float) -> Log:
+    def log(self, now: float) -> Batch:
         columns = np.array([*self._shown.values()], dtype=float).reshape(-1, len(_Shown._fields))
         ts_ms, arms, probabilities, units, restricted = columns.T
         excluded = np.zeros(len(ts_ms), dtype=bool)
@@ -71,13 +72,13 @@ class Joiner:
                 rows & (restricted > 0)
             ),
         }
-        return Log(
+        rewards = np.array(list(itertools.starmap(self._reward, self._shown.items())))
+        return Batch(
             arms=Labels(list(self._arms), arms.astype(np.int64)).only(rows),
             probabilities=probabilities[rows],
-            rewards=np.array(list(itertools.starmap(self._reward, self._shown.items())))[rows],
-            reward=self._experiment.options.reward,
-            units=units[rows].astype(np.int64),
-            notes=[f"{hit.sum():,} impressions {r}." for r, hit in remarks.items() if hit.any()],
+            outcomes={self._experiment.options.reward: rewards[rows]},
+            groups=units[rows].astype(np.int64) % GROUPS,
+            remarks={remark: int(hit.sum()) for remark, hit in remarks.items()},
         )
 
     def _reward(self, key: str, shown: _Shown) -> float:
@@ -87,7 +88,7 @@ class Joiner:
         return 1.0 if self._experiment.options.reward == "click" else click[1]
 
 
-async def read_topic_log(settings: Settings, name: str) -> Log:
+async def read_topic_log(settings: Settings, name: str) -> Batch:
     async with ControlLog(settings) as control:
         experiment = control.experiments.get(name)
     if experiment is None:

@@ -56,10 +56,10 @@ class Allocation(Struct, kw_only=True):
 
 
 def allocate(channels: Channels, terms: BudgetOptions) -> Allocation:
-    floor = _floor(terms.floor, len(channels.names))
+    floor = _floor(terms.floor, running := int((~channels.paused).sum()))
     prior_rate = terms.prior_rate or _pooled_rate(channels)
     rates, worth = _draw(channels, prior_rate, np.random.default_rng(terms.seed))
-    pbest, by_count = _wins(worth), _wins(rates)
+    pbest, by_count = (_wins(draws * ~channels.paused) for draws in (worth, rates))
     rows = [
         Channel(
             name=name,
@@ -68,7 +68,7 @@ def allocate(channels: Channels, terms: BudgetOptions) -> Allocation:
             value=round(float(channels.value[i]), 6),
             pbest=float(pbest[i]),
             pbest_by_count=float(by_count[i]),
-            share=floor + (1 - len(pbest) * floor) * float(pbest[i]),
+            share=0 if channels.paused[i] else floor + (1 - running * floor) * float(pbest[i]),
         )
         for i, name in enumerate(channels.names)
     ]
@@ -139,10 +139,13 @@ def _propose(
     terms: BudgetOptions,
 ) -> None:
     """Fills in the new daily budgets. A day's outcome is theta × spend ** elasticity."""
+    stated, budget = budget, budget * channels.daily
     cents = np.rint(budget * CENTS)
     active, power, max_cpa = cents > 0, terms.elasticity, terms.rails.max_cpa
-    if active.sum() < 2:
-        raise AdpickError("moving budget takes at least two channels with a budget above 0")
+    if not active.any():
+        raise AdpickError(
+            "no running channel has a daily budget above 0. For shares only: --budget-column ''"
+        )
     # The measured rate is the average return at the daily spend at which it was measured.
     daily = np.divide(
         channels.spend, channels.days, out=budget.copy(), where=channels.spend * channels.days > 0
@@ -178,6 +181,11 @@ def _propose(
         row.chance_more_helps = float(helps[i])
         row.chance_over_cpa = float(over_cpa[i]) if max_cpa else None
         row.reasons = move.reasons
+        if not channels.daily[i] and stated[i]:
+            row.budget = row.target = row.proposed = float(stated[i])
+            row.reasons = ["Its budget is not a daily one, so it is left as it is."]
+        elif active[i] and active.sum() == 1:
+            row.reasons = ["No other running channel has a daily budget to trade with."]
 
 
 def _best_split(theta: Floats, power: float) -> Floats:
@@ -190,5 +198,6 @@ def _marginal_returns(theta: Floats, budget: Floats, power: float) -> tuple[Floa
     """What one more unit earns in each channel, and spread over the others pro rata."""
     outcome = theta * budget**power
     own = power * outcome / np.where(budget > 0, budget, 1)
-    rest = power * (outcome.sum(axis=1, keepdims=True) - outcome) / (budget.sum() - budget)
+    others = (budget.sum() - budget).clip(1 / CENTS)
+    rest = power * (outcome.sum(axis=1, keepdims=True) - outcome) / others
     return own, rest

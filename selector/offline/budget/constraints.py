@@ -5,7 +5,7 @@ Money is in whole cents, so that the total is conserved exactly.
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from selector.errors import Conflict
 
@@ -86,9 +86,10 @@ def plan_moves(campaigns: Sequence[Campaign], rails: Guardrails) -> list[Move]:
             f"{_percent(rails.min_move)} to {_percent(rails.max_move)} (--min-move, --max-move), "
             "with new and unjudged campaigns protected",
         )
+    finer = _balance(campaigns, [replace(room, step=CENTS) for room in rooms]) or changes
     return [
-        Move(change, _reasons(campaign, room, change, rails))
-        for campaign, room, change in zip(campaigns, rooms, changes, strict=True)
+        Move(change, _reasons(campaign, room, change, rails, stuck=bool(fine and not change)))
+        for campaign, room, change, fine in zip(campaigns, rooms, changes, finer, strict=True)
     ]
 
 
@@ -188,7 +189,10 @@ def _merge(spans: Iterable[Span]) -> list[Span]:
     return merged
 
 
-def _reasons(campaign: Campaign, room: Room, change: int, rails: Guardrails) -> list[str]:
+def _reasons(
+    campaign: Campaign, room: Room, change: int, rails: Guardrails, stuck: bool
+) -> list[str]:
+    """It is `stuck` if it stays, but would move were there no least move."""
     if not campaign.budget:
         return ["Paused: a budget of 0 stays 0."]
     wanted, allowed, reach = campaign.wanted, room.allowed(campaign.wanted), _reach(campaign, rails)
@@ -211,12 +215,14 @@ def _reasons(campaign: Campaign, room: Room, change: int, rails: Guardrails) -> 
             campaign.over_cpa
         ),
         f"Limited to {_percent(rails.max_move)} a day.": abs(wanted) > abs(change) == reach > 0,
-        f"A move under {_percent(rails.min_move)}, or under one unit, is skipped.": (
+        f"A move under {_percent(rails.min_move)}, or under one unit, is skipped (--min-move).": (
             judged and not change and 0 < min(abs(wanted), reach) < room.step
         ),
         "Held back: the others cannot offset more, and the total is conserved.": (
-            abs(change) < abs(allowed) and change * allowed >= 0
+            abs(change) < abs(allowed) and change * allowed >= 0 and not stuck
         ),
+        f"Held back: only a move under {_percent(rails.min_move)} would balance the total. Lower "
+        "--min-move to allow one.": stuck and allowed != 0,
         "Moved to fund a new campaign's minimum and conserve the total.": (
             abs(change) > abs(allowed) or change * allowed < 0
         ),

@@ -4,7 +4,7 @@ The service approximates these integrals to be quick. Here they are exact, even 
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +17,13 @@ from selector.bandit.inference.posterior import Posterior
 from selector.errors import AdpickError, TooLarge
 from selector.limits import MAX_ARMS
 from selector.offline.tables.cells import COUNT, NAME
-from selector.offline.tables.clicklog import ARM
-from selector.offline.tables.reader import Column, ReadOptions, read_table
+from selector.offline.tables.columns import ARM, CAMPAIGN_HEADINGS, Column
+from selector.offline.tables.reader import ReadOptions, read_table
 
 COLUMNS = (
-    ARM,
-    Column("impressions", COUNT, ("impr.", "views", "visitors")),
-    Column("clicks", COUNT),
+    replace(ARM, aliases=(*ARM.aliases, *CAMPAIGN_HEADINGS)),
+    Column("impressions", COUNT, ("impr.", "views", "visitors"), adds=True),
+    Column("clicks", COUNT, ("link clicks", "clicks (all)"), adds=True, if_blank=0),
 )
 PAIRED_ARMS = 40  # Of more arms than this, only the likeliest to be best are paired.
 _LEVELS = ndtr(np.linspace(-6, 6, 301))
@@ -57,7 +57,9 @@ class Comparison(Struct):
 
 
 def read_totals(path: Path, reading: ReadOptions) -> Totals:
-    table = read_table(path, (*COLUMNS, Column("test_id", NAME, ("experiment",), True)), reading)
+    test = Column("test_id", NAME, ("experiment",), optional=True)
+    day = Column("date", NAME, ("day",), optional=True, if_blank=np.nan)  # For each day's totals.
+    table = read_table(path, (*COLUMNS, test, day), reading)
     table.refuse(
         table["clicks"] > table["impressions"],
         "more clicks than impressions. Count at most one click for each impression",

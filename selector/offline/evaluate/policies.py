@@ -1,49 +1,42 @@
 """Judges policies that were never run, from a log that has each decision's probability."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 from msgspec import Struct
 
-from selector.bandit.arrays import Flags, Floats, Ints
+from selector.bandit.arrays import Floats
+from selector.bandit.counts.tally import CLICK, VALUE
 from selector.errors import AdpickError
-from selector.offline.evaluate.estimators import ValueEstimate, effective_size, ips, snips
-from selector.offline.tables import clicklog
-from selector.offline.tables.cells import AMOUNT, NAME, PROBABILITY
-from selector.offline.tables.reader import Column, Labels, ReadOptions, Table, read_table
+from selector.offline.evaluate.estimators import Sums, ValueEstimate
+from selector.offline.evaluate.log import Batch
 
-SMALLEST_PROBABILITY = 1e-12
-FEW_CLICKS = 10
+FEW_EVENTS = 10
+UNIFORM = "uniform"
 
 
 @dataclass(frozen=True)
-class Headings:
-    arm: str | None = None
-    click: str | None = None
-    probability: str | None = None
-    value: str | None = None
-    unit: str | None = None
-    targets: tuple[str, ...] = ()
+class Policies:
+    """Those to value, besides any that the log has a column for."""
+
+    uniform: bool
+    shares: dict[str, dict[str, float]]  # Of each arm, by the policy's name.
 
 
-@dataclass(frozen=True)
-class Log:
-    arms: Labels
-    probabilities: Floats
-    rewards: Floats
-    reward: str = "click"
-    units: Ints | None = None
-    targets: dict[str, Floats] = field(default_factory=dict)  # Read from the log's own columns.
-    notes: list[str] = field(default_factory=list)
+class OutcomeValue(Struct):
+    ips: ValueEstimate
+    snips: ValueEstimate
 
 
 class PolicyValue(Struct):
     name: str
-    ips: ValueEstimate
+    ips: ValueEstimate  # Of the reward, as is `snips`.
     snips: ValueEstimate
     effective_sample_size: float
     mean_weight: float
+    outcomes: dict[str, OutcomeValue]
 
 
 class Evaluation(Struct):
@@ -51,95 +44,90 @@ class Evaluation(Struct):
     arms: int
     reward: str
     logged: ValueEstimate
+    outcomes: dict[str, ValueEstimate]  # As logged.
     policies: list[PolicyValue]
     notes: list[str]
 
 
-def read_log(path: Path, headings: Headings, experiment: str | None, reading: ReadOptions) -> Log:
-    arm = clicklog.headed(clicklog.ARM, headings.arm)
-    logged = clicklog.headed(clicklog.LOGGED, headings.probability)
-    reward = clicklog.headed(clicklog.CLICK, headings.click)
-    if headings.value:
-        reward = Column(headings.value, AMOUNT, blank=True)
-    columns = [arm, logged, reward, Column("experiment", NAME, optional=experiment is None)]
-    columns += [Column(heading, PROBABILITY) for heading in headings.targets]
-    columns += [Column(headings.unit, NAME)] if headings.unit else []
-    table = read_table(path, columns, reading)
-    rows = _rows_of(table, experiment)
-    table.refuse(
-        rows & (table[logged.name] < SMALLEST_PROBABILITY),
-        f"{logged.name} is 0, yet the arm was shown. Log it with more digits",
-    )
-    return Log(
-        arms=table.labels(arm.name).only(rows),
-        probabilities=table[logged.name][rows],
-        rewards=np.nan_to_num(table[reward.name][rows]),
-        reward="value" if headings.value else "click",
-        units=table.labels(headings.unit).codes[rows] if headings.unit else None,
-        targets={heading: table[heading][rows] for heading in headings.targets},
-    )
+def evaluate(log: Iterable[Batch], asked: Policies, reward: str) -> Evaluation:
+    sums: dict[str | None, dict[str, Sums]] = defaultdict(lambda: defaultdict(Sums))
+    arms: dict[str, None] = {}
+    remarks: Counter[str] = Counter()
+    impressions = 0
+    for batch in log:
+        for policy, weights in _weights(batch, asked).items():
+            for outcome, rewards in batch.outcomes.items():
+                sums[policy][outcome].add(weights, rewards, batch.groups)
+        arms |= dict.fromkeys(batch.arms.names)
+        remarks.update(batch.remarks)
+        impressions += len(batch.groups)
+    logged = sums.pop(None)
+    _check(asked, impressions, list(arms), reward, list(logged))
+    shown = [n for n in logged if n in (CLICK, reward) or n != VALUE or logged[n].effective_events]
+    policies, notes = [], [f"{n:,} impressions {remark}." for remark, n in remarks.items() if n]
+    for name, own in sums.items():
+        scale = 1 / len(arms) if name == UNIFORM and asked.uniform else 1
+        policies.append(_value(str(name), {n: own[n] for n in shown}, reward, scale))
+        notes += _cautions(str(name), own[reward], reward, scale)
+    outcomes = {name: _bounded(logged[name].ips(), name) for name in shown}
+    return Evaluation(impressions, len(arms), reward, outcomes[reward], outcomes, policies, notes)
 
 
-def _rows_of(table: Table, experiment: str | None) -> Flags:
-    if "experiment" not in table:
-        return np.ones(len(table.lines), dtype=bool)
-    labels = table.labels("experiment")
-    if experiment is None and len(labels.names) == 1:
-        experiment = labels.names[0]
-    if experiment not in labels.names:
+def _weights(batch: Batch, asked: Policies) -> dict[str | None, Floats]:
+    """None is the logged policy. The even split's lack a factor until the arms are counted."""
+    chances: dict[str, Floats | float] = {UNIFORM: 1} if asked.uniform else {}
+    for name, shares in asked.shares.items():
+        chances[name] = np.array([shares.get(arm, 0) for arm in batch.arms.names])[batch.arms.codes]
+    return {None: np.ones(len(batch.groups))} | {
+        name: chance / batch.probabilities for name, chance in (chances | batch.targets).items()
+    }
+
+
+def _check(asked: Policies, rows: int, arms: list[str], reward: str, outcomes: list[str]) -> None:
+    if not rows:
         raise AdpickError(
-            f"{table.path} holds the experiments {labels.names[:20]}. Name one with --experiment"
+            "no impression can be used. Log each with the `probability` that select returned"
         )
-    return np.asarray(labels.codes == labels.names.index(experiment))
-
-
-def uniform(log: Log) -> dict[str, float]:
-    return dict.fromkeys(log.arms.names, 1 / len(log.arms.names))
-
-
-def evaluate(log: Log, shares: dict[str, dict[str, float]]) -> Evaluation:
-    """Values each policy in `shares`, by its name, and each that the log has a column for."""
-    targets = {name: _chances(log.arms, split) for name, split in shares.items()} | log.targets
-    policies, notes = [], list(log.notes)
-    for name, chances in targets.items():
-        weights = chances / log.probabilities
-        if not weights.any():
-            raise AdpickError(f"{name!r} would have made none of the logged decisions")
-        estimates = (estimator(weights, log.rewards, log.units) for estimator in (ips, snips))
-        plain, normalised = (_bounded(estimate, log) for estimate in estimates)
-        size, mean = effective_size(weights), float(weights.mean())
-        policies.append(PolicyValue(name, plain, normalised, size, mean))
-        notes += _cautions(name, weights, log.rewards)
-    logged = _bounded(ips(np.ones(len(log.rewards)), log.rewards, log.units), log)
-    return Evaluation(len(log.rewards), len(log.arms.names), log.reward, logged, policies, notes)
-
-
-def _chances(arms: Labels, shares: dict[str, float]) -> Floats:
-    """The chance that the policy would have made each logged decision."""
-    if unseen := {arm for arm, share in shares.items() if share} - set(arms.names):
+    if reward not in outcomes:
+        raise AdpickError(f"the log has no outcome {reward!r}, only {outcomes}")
+    taken = {arm for shares in asked.shares.values() for arm, share in shares.items() if share}
+    if unseen := taken - set(arms):
         raise AdpickError(
             f"the log never shows {sorted(unseen)}, so it cannot tell what that would earn. "
-            f"Its arms include {arms.names[:20]}"
+            f"Its arms include {arms[:20]}"
         )
-    return np.array([shares.get(arm, 0.0) for arm in arms.names])[arms.codes]
 
 
-def _bounded(estimate: ValueEstimate, log: Log) -> ValueEstimate:
-    if log.reward == "value":
+def _value(name: str, sums: dict[str, Sums], reward: str, scale: float) -> PolicyValue:
+    mean_weight, _ = sums[reward].mean_weight
+    if not mean_weight:
+        raise AdpickError(f"{name!r} would have made none of the logged decisions")
+    outcomes = {
+        n: OutcomeValue(_bounded(each.ips().scaled(scale), n), _bounded(each.snips(), n))
+        for n, each in sums.items()
+    }
+    main, size = outcomes[reward], sums[reward].effective_size
+    return PolicyValue(name, main.ips, main.snips, size, mean_weight * scale, outcomes)
+
+
+def _bounded(estimate: ValueEstimate, outcome: str) -> ValueEstimate:
+    if outcome != CLICK:
         return estimate
     low, high = estimate.interval
     return ValueEstimate(min(estimate.value, 1.0), (min(low, 1.0), min(high, 1.0)))
 
 
-def _cautions(name: str, weights: Floats, rewards: Floats) -> list[str]:
+def _cautions(name: str, sums: Sums, reward: str, scale: float) -> list[str]:
     cautions = []
-    if abs(weights.mean() - 1) > 0.02 + 4 * weights.std() / np.sqrt(len(weights)):
+    mean, error = (scale * figure for figure in sums.mean_weight)
+    if abs(mean - 1) > 0.02 + 4 * error:
         cautions.append(
-            f"The weights of {name!r} average {weights.mean():.2f}, not 1. Either the logged "
+            f"The weights of {name!r} average {mean:.2f}, not 1. Either the logged "
             "probabilities are wrong or it takes arms that the log could not: do not rely on it."
         )
-    earned = np.abs(weights * rewards)
-    clicks = effective_size(earned) if earned.any() else 0
-    if clicks < FEW_CLICKS:
-        cautions.append(f"The estimate for {name!r} rests on about {clicks:.0f} clicks.")
+    if sums.effective_events < FEW_EVENTS:
+        events = "clicks" if reward == CLICK else "events"
+        cautions.append(
+            f"The estimate for {name!r} rests on about {sums.effective_events:.0f} {events}."
+        )
     return cautions

@@ -11,22 +11,25 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
+from decimal import Decimal
 from functools import partial
 
 from selector.limits import MAX_NAME_LENGTH
 
-Cell = object  # Text from a CSV file; also numbers, booleans and dates from a workbook.
+Cell = object  # Text from a CSV file; also numbers, booleans and dates from other formats.
 
 BLANKS = frozenset({"", "-", "--", "–", "—"})
 LARGEST = 1e15  # Whole numbers below this are exact as floats.
 
 _CURRENCY = r"[A-Z]{0,2}[$¢-¥₠-₿฿]|[A-Z]{3}|kr\.?|zł|Kč|Fr\.|Ft|Rs\.?|円|元"
-_SIGNED = re.compile(rf"(?P<before>{_CURRENCY})? ?(?P<digits>.*?) ?(?P<after>{_CURRENCY}|%)?", re.S)
-_PLAIN = re.compile(r"\d+(\.\d+)?")
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_PRICE = re.compile(
+    rf"(?P<sign>-?)(?P<before>{_CURRENCY})? ?(?P<digits>.*?) ?(?P<after>{_CURRENCY}|%)?", re.S
+)
+_PLAIN = re.compile(r"-?\d+(\.\d+)?")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _DIGITS = {
     mark: re.compile(
-        rf"[+-]?(?P<whole>\d*|[1-9]\d{{0,2}}(?:[{groups}]\d{{2,3}})*[{groups}]\d{{3}})"
+        rf"([+-]?)(?P<whole>\d*|[1-9]\d{{0,2}}(?:[{groups}]\d{{2,3}})*[{groups}]\d{{3}})"
         rf"(?:[{mark}](?P<fraction>\d*))?(?P<exponent>[eE][+-]?\d+)?"
     )
     for mark, groups in ((".", ", '\u2019"), (",", ". '\u2019"))
@@ -34,6 +37,7 @@ _DIGITS = {
 _FLAGS = dict.fromkeys(("yes", "y", "true", "t", "clicked", "wahr", "vrai", "ja", "oui"), 1.0)
 _FLAGS |= dict.fromkeys(("no", "n", "false", "f", "falsch", "faux", "nein", "non"), 0.0)
 _UNSEEN = str.maketrans("\xa0\u202f", "  ", "\0\u200b\ufeff")  # Pasted along with a name.
+_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # A spreadsheet's.
 _TIME = re.compile(r"[T ,]+\d{1,2}:\d\d.*")
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%a %b %d %Y")
 _SERIAL_EPOCH = date(1899, 12, 30).toordinal()
@@ -49,65 +53,39 @@ class Kind:
 def text(cell: Cell) -> str:
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))  # A workbook holds the name 7 as 7.0.
-    return unicodedata.normalize("NFC", str(cell)).translate(_UNSEEN).strip()
+    name = unicodedata.normalize("NFC", str(cell))
+    return (name if name.isprintable() else name.translate(_UNSEEN)).strip()
+
+
+def is_blank(cell: Cell) -> bool:
+    return isinstance(cell, str) and cell.strip() in BLANKS
 
 
 def currency(cell: Cell) -> str:
-    before, _, after = _split(str(cell))
-    return before or after
+    parts = _parts(cell if isinstance(cell, str) else "")
+    return parts["before"] or parts["after"] or ""
 
 
-def _split(written: str) -> tuple[str, str, str]:
-    parts = _SIGNED.fullmatch(unicodedata.normalize("NFKC", written).strip())
+def _parts(written: str) -> re.Match[str]:
+    parts = _PRICE.fullmatch(unicodedata.normalize("NFKC", written).strip().replace("−", "-"))
     assert parts is not None
-    return parts["before"] or "", parts["digits"], parts["after"] or ""
+    return parts
 
 
 def _number(cell: Cell, mark: str) -> float:
-    if isinstance(cell, int | float):
-        return float(cell)
-    written = str(cell)
-    if mark == "." and _PLAIN.fullmatch(written):
-        return float(written)
-    before, digits, after = _split(written)
-    if after == "%":
-        return _digits(digits, mark) / 100
-    if before or after:
-        if digits == "-":  # Zero, in a spreadsheet's accounting format.
+    if isinstance(cell, int | float | Decimal) or (mark == "." and _PLAIN.fullmatch(str(cell))):
+        return float(cell)  # type: ignore[arg-type]
+    sign, before, digits, after = _parts(str(cell)).groups("")
+    if before or after not in "%":
+        if sign + digits == "-":  # Zero, in a spreadsheet's accounting format.
             return 0.0
         if _THOUSANDS.fullmatch(digits):  # Money is not written with three decimals.
-            digits = re.sub(r"\D", "", digits)
-    return _digits(digits, mark)
-
-
-def _digits(digits: str, mark: str) -> float:
-    parts = _DIGITS[mark].fullmatch(digits)
-    if parts is None:
-        raise ValueError(digits)
-    whole = re.sub(r"\D", "", parts["whole"])
-    size = float(f"{whole}.{parts['fraction'] or ''}{parts['exponent'] or ''}")
-    return -size if digits.startswith("-") else size
-
-
-def _amount(cell: Cell, mark: str) -> float:
-    value = _number(cell, mark)
-    if not 0 <= value < LARGEST or str(cell).rstrip().endswith("%"):
+            digits = re.sub("[.,]", "", digits)
+    if (parts := _DIGITS[mark].fullmatch(sign + digits)) is None:
         raise ValueError(cell)
-    return value
-
-
-def _count(cell: Cell, mark: str) -> float:
-    value = _amount(cell, mark)
-    if not value.is_integer():
-        raise ValueError(cell)
-    return value
-
-
-def _probability(cell: Cell, mark: str) -> float:
-    value = _number(cell, mark)
-    if not 0 <= value <= 1:
-        raise ValueError(cell)
-    return value
+    sign, whole, fraction, exponent = parts.groups("")
+    size = float(f"{sign}{re.sub(r'\D', '', whole)}.{fraction}{exponent}")
+    return size / 100 if after == "%" else size
 
 
 def _flag(cell: Cell) -> float:
@@ -120,7 +98,7 @@ def _flag(cell: Cell) -> float:
 
 def _name(cell: Cell) -> float:
     name = text(cell)
-    if len(name) > MAX_NAME_LENGTH or re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", name):
+    if len(name) > MAX_NAME_LENGTH or _ERROR.fullmatch(name):
         raise ValueError(cell)
     return math.nan
 
@@ -141,18 +119,22 @@ def _day(cell: Cell, order: str) -> float:
     raise ValueError(cell)
 
 
-def _numeric(expected: str, read: Callable[[Cell, str], float]) -> Kind:
-    readers = {"point": lambda cell: read(cell, "."), "comma": lambda cell: read(cell, ",")}
+def _numeric(expected: str, least: float, most: float = LARGEST, whole: bool = False) -> Kind:
+    def read(cell: Cell, mark: str) -> float:
+        value, percent = _number(cell, mark), isinstance(cell, str) and "%" in cell
+        if not least <= value <= most or (whole and value % 1) or (percent and most > 1):
+            raise ValueError(cell)
+        return value
+
+    readers = {"point": partial(read, mark="."), "comma": partial(read, mark=",")}
     return Kind(expected, readers, "decimal")
 
 
 NAME = Kind(f"a name of at most {MAX_NAME_LENGTH} characters", {"": _name})
 FLAG = Kind("1 or 0, yes or no, or true or false", {"": _flag})
-COUNT = _numeric("a whole number, 0 or more", _count)
-AMOUNT = _numeric("a number, 0 or more", _amount)
-PROBABILITY = _numeric("a probability from 0 to 1, or a percentage with its % sign", _probability)
-DAY = Kind(
-    "a date such as 2026-01-31",
-    {"day-first": partial(_day, order="%d %m"), "month-first": partial(_day, order="%m %d")},
-    "dates",
-)
+COUNT = _numeric("a whole number, 0 or more", 0, whole=True)
+AMOUNT = _numeric("a number, 0 or more", 0)
+SIGNED = _numeric("a number", -LARGEST)
+PROBABILITY = _numeric("a probability from 0 to 1, or a percentage with its % sign", 0, 1)
+_ORDERS = {"day-first": partial(_day, order="%d %m"), "month-first": partial(_day, order="%m %d")}
+DAY = Kind("a date such as 2026-01-31", _ORDERS, "dates")

@@ -1,263 +1,171 @@
-"""The one reader of tables that people make. It reads a file right, or says which line stops it."""
+"""The one reader of tables and logs. It reads a file right, or says which line stops it."""
 
+import contextlib
+import csv
 import itertools
-import re
 import unicodedata
-from array import array
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
 import numpy as np
+from pyarrow import ArrowException
+from python_calamine import CalamineError
 
 from selector.bandit.arrays import Flags, Floats, Ints
 from selector.errors import AdpickError
 from selector.limits import MAX_ARMS
-from selector.offline.tables import cells
-from selector.offline.tables.cells import AMOUNT, BLANKS, COUNT, DAY, NAME, Cell, Kind
-from selector.offline.tables.rows import data_rows, without_totals
-from selector.offline.tables.sheets import Row, Sheet, open_sheet
+from selector.offline.tables import rows, sheets
+from selector.offline.tables.cells import AMOUNT, DAY, NAME, SIGNED, Cell, currency, is_blank, text
+from selector.offline.tables.columns import Column as Column
+from selector.offline.tables.columns import Header, Labels
+from selector.offline.tables.columns import ReadOptions as ReadOptions
 
-_SUBTOTAL = re.compile(r"(.* )?(sub-?)?totals?|(sub-?)?totals?[: ].*", re.I)
-_MONEY_UNIT = re.compile(r"\s*[(\[]([A-Z]{3}|[$€£¥])[)\]]")
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    kind: Kind
-    aliases: tuple[str, ...] = ()  # Other headings that it may have, the best first.
-    optional: bool = False
-    blank: bool = False  # Empty cells are allowed, and read as NaN.
+_TOTALS = "totals of other rows, which --keep-totals would count"
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    """What the user says about a file where the file itself does not."""
-
-    decimal: str | None = None
-    dates: str | None = None
-    encoding: str = "utf-8"
-    sheet: str | None = None
-    tell: Callable[[str], object] = lambda note: None  # Hears of rows skipped or merged.
+def read_table(path: Path, columns: Sequence[Column], reading: ReadOptions | None = None) -> Table:
+    return next(read_log(path, columns, reading or ReadOptions(), whole=True))
 
 
-@dataclass(frozen=True)
-class Labels:
-    names: list[str]  # In order of first appearance.
-    codes: Ints  # Each row's position in `names`.
+def read_log(
+    path: Path, columns: Sequence[Column], reading: ReadOptions, whole: bool = False
+) -> Iterator[Table]:
+    """A table for each batch of rows, so that memory does not grow with the file."""
+    header, table = Header(path, columns, reading), None
+    try:
+        for lines, (first, *cells) in sheets.batches(path, header, whole):
+            batch = Table(header, lines, dict(zip(header.columns, cells, strict=True)), table)
+            batch.keep_data(first)
+            if len(batch.lines):
+                batch.values = batch.parse(header.columns)
+                for note in itertools.islice(batch.lookalikes(), 0 if table else 5):
+                    reading.tell(note)
+                yield (table := batch)
+    except UnicodeDecodeError as error:
+        read = error.object[: error.end].splitlines()
+        raise AdpickError(
+            f"{path}, line {len(read)}: {repr(read[-1][-40:])[1:]} is not {error.encoding} text. "
+            "Save the file as CSV UTF-8 or .xlsx, or name its encoding: --encoding windows-1252"
+        ) from None
+    except (ArrowException, CalamineError, csv.Error, LookupError, OSError, ValueError) as error:
+        raise AdpickError(f"cannot read {path} in the format of its extension: {error}") from None
+    if table is None:
+        raise AdpickError(f"{path} has a header but no rows of data")
 
-    def add_up(self, values: Floats) -> Floats:
-        return np.bincount(self.codes, values, len(self.names)).astype(np.float64)
 
-    def only(self, rows: Flags) -> Labels:
-        kept, codes = np.unique(self.codes[rows], return_inverse=True)
-        return Labels([self.names[code] for code in kept], codes)
-
-
-@dataclass(frozen=True)
-class _Written:
-    """A column as written. Each distinct cell is held, and later read, only once."""
-
-    column: Column
-    heading: str
-    distinct: list[Cell]
-    codes: Ints
-
-
-@dataclass
 class Table:
-    path: Path
-    lines: Ints
-    written: dict[str, _Written]
-    tell: Callable[[str], object]
-    values: dict[str, Floats] = field(default_factory=dict)
+    """Rows and their values by column. The first column that was asked for names the rows."""
+
+    def __init__(
+        self, header: Header, lines: Ints, cells: dict[str, Labels[Cell]], earlier: Table | None
+    ) -> None:
+        self.header, self.lines, self.cells, self.tell = header, lines, cells, header.reading.tell
+        self.values: dict[str, Floats] = {}
+        self._ways: dict[str, list[str]] = earlier._ways if earlier else {}  # That fit so far.
+        self.currencies: dict[str, str] = earlier.currencies if earlier else {}
 
     def __contains__(self, name: str) -> bool:
-        return name in self.written
+        return name in self.cells
 
     def __getitem__(self, name: str) -> Floats:
         return self.values[name]
 
-    def labels(self, name: str) -> Labels:
-        written, positions = self.written[name], _positions()
-        merged = np.array([positions[cells.text(cell)] for cell in written.distinct])
-        return Labels(list(map(str, positions)), merged[written.codes])
+    def labels(self, name: str) -> Labels[str]:
+        at: dict[str, int] = {}
+        merged = [at.setdefault(text(cell), len(at)) for cell in self.cells[name].names]
+        return Labels(list(at), np.array(merged)[self.cells[name].codes])
 
     def refuse(self, rows: Flags, problem: str) -> None:
         """Stops at the first of these rows, if there is one."""
         if rows.any():
-            raise AdpickError(f"{self.path}, line {self.lines[rows.argmax()]}: {problem}")
+            raise AdpickError(f"{self.header.path}, line {self.lines[rows.argmax()]}: {problem}")
+
+    def _refuse_cell(self, name: str, at: int, fix: str) -> None:
+        shown = repr(written[:60]) if (written := text(self.cells[name].names[at])) else "empty"
+        self.refuse(self.cells[name].codes == at, f"{self.header.headings[name]} is {shown}. {fix}")
+
+    def _leave_out(self, rows: Flags, told: dict[str, Flags]) -> None:
+        for why, lines in ((why, self.lines[some]) for why, some in told.items() if some.any()):
+            more = f" and {len(lines) - 5:,} more" * (len(lines) > 5)
+            self.tell(f"Left out line {', '.join(map(str, lines[:5]))}{more}: {why}.")
+        self.lines = self.lines[~rows]
+        self.cells = {name: cells.only(~rows) for name, cells in self.cells.items()}
+
+    def keep_data(self, first: Labels[Cell]) -> None:
+        """Leaves out empty rows, headers, notices and totals. `first` is the file's column A."""
+        header, cells, key = self.header, self.cells, next(iter(self.cells))
+        filled = np.array([~column.where(is_blank) for column in cells.values()])
+        again = np.ones(len(self.lines), np.bool_)  # The header.
+        for name in list(cells)[:2]:
+            again[again] = cells[name].only(again).where(header.heads(name))
+        data = filled.any(axis=0) & ~again
+        notice = (filled.sum(axis=0) <= (len(cells) > 2)) & ~again
+        notice[notice] = ~first.only(notice).where(is_blank)
+        judged = data & ~notice & (not header.reading.keep_totals)
+        declared = rows.declared(first, judged) | rows.declared(cells[key], judged)
+        self._leave_out(~data | notice | declared, {"no figures": notice, _TOTALS: declared})
+        summed = {name: replace(c, if_blank=0) for name, c in header.columns.items() if c.adds}
+        if summed and len(self.lines) and not header.reading.keep_totals:
+            figures = np.column_stack([*self.parse(summed).values()])
+            days = self.labels("date").codes if "date" in self else self.lines * 0
+            totals = rows.adding_up(self.labels(key), figures, days)
+            self._leave_out(totals, {_TOTALS: totals})
+
+    def parse(self, columns: dict[str, Column]) -> dict[str, Floats]:
+        readings = {name: self._readings(name, column) for name, column in columns.items()}
+        proven = {way for ways in readings.values() if len(ways) == 1 for way in ways}
+        numbers = (self.cells[n].names for n, c in columns.items() if c.kind.option == "decimal")
+        commas = ("," in str(cell) for cell in itertools.chain(*numbers))
+        if self.header.separator == "," and not proven & {"comma", "point"} and any(commas):
+            proven.add("point")  # "12,000" between commas, with no decimal comma anywhere.
+        return {name: self._settle(name, ways, proven) for name, ways in readings.items()}
+
+    def _readings(self, name: str, column: Column) -> dict[str, Floats]:
+        """The values of the distinct cells, under each way of writing that fits them all."""
+        cells, kind = self.cells[name].names, column.kind
+        said = getattr(self.header.reading, kind.option, None)
+        ways = [said] if said else self._ways.get(name, kind.readers)
+        attempts = {way: _read(column, cells, way) for way in ways}
+        fitting = {way: np.array(v) for way, v in attempts.items() if len(v) == len(cells)}
+        if not fitting:
+            at = max(map(len, attempts.values()))
+            for way in (way for way in kind.readers if _read(column, [cells[at]], way)):
+                self._refuse_cell(name, at, f"That needs --{kind.option} {way}, unlike the rest")
+            self._refuse_cell(name, at, f"It should be {kind.expected}")
+        for at, sign in enumerate(map(currency, cells) if kind in (AMOUNT, SIGNED) else ()):
+            if sign and sign != (first := self.currencies.setdefault(name, sign)):
+                self._refuse_cell(name, at, f"Rows above are in {first}: use one currency")
+        self._ways[name] = list(fitting)
+        return fitting
+
+    def _settle(self, name: str, ways: dict[str, Floats], proven: set[str]) -> Floats:
+        """Of two readings that differ, takes the one that the other columns prove, or else asks."""
+        first, *others = ([ways[way] for way in proven & set(ways)]) or ways.values()
+        kind = self.header.columns[name].kind
+        shown = (lambda day: date.fromordinal(int(day))) if kind is DAY else "{:g}".format
+        for at in np.flatnonzero(np.nan_to_num(first - others[0])) if others else ():
+            fix = " or ".join(f"--{kind.option} {way} ({shown(v[at])})" for way, v in ways.items())
+            self._refuse_cell(name, int(at), f"That can be read two ways: pass {fix}")
+        return first[self.cells[name].codes]
+
+    def lookalikes(self) -> Iterator[str]:
+        """A note on each name that differs from another only in case, spacing or a full stop."""
+        firsts: dict[str, str] = {}
+        for label in self.labels(next(iter(self.cells))).names[:MAX_ARMS]:
+            key = "".join(unicodedata.normalize("NFKC", label).split()).casefold().rstrip(".")
+            if (first := firsts.setdefault(key, label)) != label:
+                yield f"{first!r} and {label!r} are counted apart. If one, spell them alike."
 
 
-def read_table(path: Path, columns: Sequence[Column], reading: ReadOptions | None = None) -> Table:
-    reading = reading or ReadOptions()
-
-    def missing(header: Row) -> list[str]:
-        return [c.name for c in columns if not c.optional and not _matches(c, header)]
-
-    sheet = open_sheet(path, missing, reading.encoding, reading.sheet)
-    table = _collect(path, sheet, columns, reading.tell)
-    readings = {name: _readings(table, w, reading) for name, w in table.written.items()}
-    proven = {way for ways in readings.values() if len(ways) == 1 for way in ways}
-    if sheet.separator == "," and "comma" not in proven and _has_commas(table):
-        proven.add("point")  # "12,000" between commas, with no sign of a decimal comma anywhere.
-    for name, written in table.written.items():
-        table.values[name] = _settle(table, written, readings[name], proven)[written.codes]
-    _refuse_subtotals(table)
-    for note in itertools.islice(_lookalikes(table), 5):
-        table.tell(note)
-    return table
-
-
-def _key(heading: Cell) -> str:
-    plain = unicodedata.normalize("NFKC", _MONEY_UNIT.sub("", cells.text(heading)))
-    return re.sub(r"[\s_.\"'-]", "", plain).casefold()
-
-
-def _matches(column: Column, header: Row) -> list[int]:
-    keys = list(map(_key, header))
-    for key in map(_key, (column.name, *column.aliases)):
-        if key in keys:
-            return [at for at, other in enumerate(keys) if other == key]
-    return []
-
-
-def _places(path: Path, header: Row, columns: Sequence[Column]) -> dict[Column, int]:
-    found = {column: _matches(column, header) for column in columns}
-    for column, places in found.items():
-        if len(places) > 1:
-            raise AdpickError(f"{path} has {len(places)} columns for {column.name!r}. Keep one")
-    return {column: places[0] for column, places in found.items() if places}
-
-
-def _positions() -> defaultdict[Cell, int]:
-    return defaultdict(itertools.count().__next__)
-
-
-def _collect(
-    path: Path, sheet: Sheet, columns: Sequence[Column], tell: Callable[[str], object]
-) -> Table:
-    places = _places(path, sheet.header, columns)
-    seen = {column: _positions() for column in places}
-    codes = {column: array("q") for column in places}
-    lines = array("q")
-    for chunk in without_totals(data_rows(path, sheet), tell):
-        lines.extend([line for line, _ in chunk])
-        for column, at in places.items():
-            positions = seen[column]
-            codes[column].extend([positions[row[at]] for _, row in chunk])
-    if not lines:
-        raise AdpickError(f"{path} has a header but no rows of data")
-    written = {
-        c.name: _Written(c, cells.text(sheet.header[at]), list(seen[c]), np.asarray(codes[c]))
-        for c, at in places.items()
-    }
-    return Table(path, np.asarray(lines), written, tell)
-
-
-def _lookalikes(table: Table) -> Iterator[str]:
-    """A note on each name that differs from an earlier one only in case, spacing or a full stop."""
-    for name, written in table.written.items():
-        if written.column.kind is NAME and len(written.distinct) <= MAX_ARMS:
-            firsts: dict[str, str] = {}
-            for label in table.labels(name).names:
-                key = "".join(unicodedata.normalize("NFKC", label).split()).casefold().rstrip(".")
-                if (first := firsts.setdefault(key, label)) != label:
-                    yield f"{first!r} and {label!r} are counted apart. If one, spell them alike."
-
-
-def _refuse_subtotals(table: Table) -> None:
-    """Refuses a row named like a total whose figures are the sum of the rows next to it."""
-    kinds = {name: written.column.kind for name, written in table.written.items()}
-    figures = [np.nan_to_num(table[name]) for name in kinds if kinds[name] in (COUNT, AMOUNT)]
-    for name in (name for name in kinds if kinds[name] is NAME and len(figures) > 1):
-        labels = table.labels(name)
-        suspect = np.array([_SUBTOTAL.fullmatch(label) is not None for label in labels.names])
-        for row in np.flatnonzero((suspect & (np.bincount(labels.codes) == 1))[labels.codes]):
-            if _is_sum_of_neighbours(np.stack(figures[:2], axis=1), int(row)):
-                label = labels.names[labels.codes[row]]
-                problem = f"{label!r} is a total of other rows. Delete it"
-                table.refuse(table.lines == table.lines[row], problem)
-
-
-def _is_sum_of_neighbours(figures: Floats, row: int) -> bool:
-    sums = np.vstack([figures[:row][::-1].cumsum(axis=0), figures[row + 1 :].cumsum(axis=0)])
-    return bool(figures[row].any() and np.isclose(sums, figures[row]).all(axis=1).any())
-
-
-def _has_commas(table: Table) -> bool:
-    numeric = (w for w in table.written.values() if w.column.kind.option == "decimal")
-    return any("," in str(cell) for written in numeric for cell in written.distinct)
-
-
-def _readings(table: Table, written: _Written, reading: ReadOptions) -> dict[str, Floats]:
-    """The values of the distinct cells, under each way of writing that fits them all."""
-    kind = written.column.kind
-    chosen = getattr(reading, kind.option, None)
-    attempts = {way: _read(written, way) for way in ([chosen] if chosen else kind.readers)}
-    fitting = {way: np.array(v) for way, v in attempts.items() if len(v) == len(written.distinct)}
-    if not fitting:
-        at = max(map(len, attempts.values()))
-        _refuse_cell(table, written, at, _fault(written, at))
-    if kind is AMOUNT:
-        _refuse_mixed_currencies(table, written)
-    return fitting
-
-
-def _read(written: _Written, way: str) -> list[float]:
-    """The values of the distinct cells, up to the first that cannot be read this way."""
-    column, values = written.column, []
-    read = column.kind.readers[way]
-    blanks = {""} if column.kind is NAME else BLANKS
-    for cell in written.distinct:
-        blank = (cells.text(cell) if column.kind is NAME else str(cell).strip()) in blanks
-        if blank and not column.blank:
-            break
-        try:
-            values.append(np.nan if blank else read(cell))
-        except ValueError:
-            break
+def _read(column: Column, cells: list[Cell], way: str) -> list[float]:
+    """The values of the cells, up to the first that cannot be read this way."""
+    read, values = column.kind.readers[way], []
+    with contextlib.suppress(ValueError):
+        for cell in cells:
+            blank = is_blank(cell) and (column.kind is not NAME or not text(cell))
+            if (value := column.if_blank if blank else read(cell)) is None:
+                break
+            values.append(value)
     return values
-
-
-def _fault(written: _Written, at: int) -> str:
-    kind, alone = written.column.kind, replace(written, distinct=[written.distinct[at]])
-    for way in kind.readers:
-        if _read(alone, way):
-            return f"That needs --{kind.option} {way}, unlike the rest. Write them all one way"
-    return f"It should be {kind.expected}"
-
-
-def _refuse_mixed_currencies(table: Table, written: _Written) -> None:
-    signs = [cells.currency(cell) for cell in written.distinct]
-    first = next(filter(None, signs), "")
-    for at, sign in enumerate(signs):
-        if sign not in ("", first):
-            _refuse_cell(table, written, at, f"Rows above are in {first}: use one currency")
-
-
-def _settle(table: Table, written: _Written, ways: dict[str, Floats], proven: set[str]) -> Floats:
-    """Of two readings that differ, takes the one that the other columns prove, or else asks."""
-    first, *others = ([ways[way] for way in proven & set(ways)]) or ways.values()
-    for second in others:
-        for at in np.flatnonzero(np.nan_to_num(first) != np.nan_to_num(second)):
-            kind = written.column.kind
-            choices = " or ".join(
-                f"--{kind.option} {way} ({_shown(kind, values[at])})"
-                for way, values in ways.items()
-            )
-            _refuse_cell(table, written, int(at), f"That can be read two ways: pass {choices}")
-    return first
-
-
-def _shown(kind: Kind, value: float) -> str:
-    return str(date.fromordinal(int(value))) if kind is DAY else f"{value:g}"
-
-
-def _refuse_cell(table: Table, written: _Written, at: int, fix: str) -> None:
-    text = cells.text(written.distinct[at])
-    shown = repr(text[:60]) if text else "empty"
-    table.refuse(written.codes == at, f"{written.heading} is {shown}. {fix}")

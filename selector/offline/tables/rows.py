@@ -1,54 +1,50 @@
-"""Tells a table's rows of data from the empty rows, repeated headers and totals among them."""
+"""Tells totals rows from rows of data."""
 
-import itertools
 import re
-from collections.abc import Callable, Iterator
-from pathlib import Path
 
-from selector.errors import AdpickError
-from selector.offline.tables import cells
-from selector.offline.tables.cells import BLANKS
-from selector.offline.tables.sheets import Row, Sheet
+import numpy as np
 
-_TOTAL = re.compile(r"((grand )?totals?|totale|totaal|sum|summe|gesamt)( ?:.*)?", re.I)
-_CHUNK_ROWS = 256  # Few enough that the rows die young, and the garbage collector stays idle.
-_MOST_TOTALS_ROWS = 20
+from selector.bandit.arrays import Flags, Floats, Ints
+from selector.offline.tables.cells import Cell, is_blank
+from selector.offline.tables.columns import Labels
+
+_TOTAL = re.compile(r"\b(sub)?totals?\b", re.I)
+_DECLARED = re.compile(r"\s*(grand )?totals?\s*(:.*)?", re.I)
 
 
-def data_rows(path: Path, sheet: Sheet) -> Iterator[tuple[int, Row]]:
-    """Rows as wide as the header, less empty ones, code fences and repeats of the header."""
-    header = sheet.header
-    width = len(header)
-    named = max(at for at, cell in enumerate(header) if cells.text(cell)) + 1
-    unusual = BLANKS | {header[0]}
-    for line, row in sheet.rows:
-        if len(row) != width or row[0] in unusual:
-            if row == header or _first_filled(row) in ("", "```"):
-                continue
-            if len(row) > width and _first_filled(row[named:]):
-                raise AdpickError(
-                    f"{path}, line {line}: {len(row)} values under {named} headings, ending in "
-                    f"{row[-3:]}. Put quotes around any value that holds a {sheet.separator!r}"
-                )
-            row = [*row, *[""] * (width - len(row))]
-        yield line, row
+def declared(names: Labels[Cell], data: Flags) -> Flags:
+    """An export's own "Total: Account" or "Total" at either end may cover rows that it lacks."""
+    said = names.where(lambda name: isinstance(name, str) and _DECLARED.fullmatch(name))
+    bare, above = said.copy(), (data & ~said).cumsum()
+    bare[said] = names.only(said).where(lambda name: ":" not in str(name))
+    first, last = (above == 0) & ~bare, (above == above[-1]) & (~bare | (bare.sum() == 1))
+    return np.asarray(data & said & (first | last))
 
 
-def _first_filled(row: Row) -> str:
-    return next((text for text in map(cells.text, row) if text not in BLANKS), "")
+def adding_up(names: Labels[str], figures: Floats, days: Ints) -> Flags:
+    """The rows of each name whose [row, column] figures are all sums of other rows.
+
+    Any name at an end of the table may sum the rest. To sum only a day, or the rows beside it, is a
+    likelier coincidence, so that takes a row with no name or with "total" in it.
+    """
+    suspect = names.where(lambda name: is_blank(name) or _TOTAL.search(name))
+    plain = figures * ~suspect[:, None]
+    by_day = np.column_stack([np.bincount(days, column) for column in plain.T])[days]
+    sums = _same(figures, by_day) | _same(figures, plain.sum(axis=0))
+    sums |= _sums_rows_above(figures, plain) | _sums_rows_above(figures[::-1], plain[::-1])[::-1]
+    by_name = np.column_stack([names.add_up(column) for column in figures.T])
+    found = suspect & ((names.add_up(~sums) == 0) & by_name.any(axis=1))[names.codes]
+    half = _same(2 * by_name, by_name.sum(axis=0)) & (by_name.any(axis=1).sum() > 2)
+    return found if found.any() else half[names.codes] & np.isin(names.codes, names.codes[[0, -1]])
 
 
-def without_totals(
-    rows: Iterator[tuple[int, Row]], tell: Callable[[str], object]
-) -> Iterator[list[tuple[int, Row]]]:
-    """The rows in chunks, less those at the very end that call themselves totals."""
-    tail: list[tuple[int, Row]] = []
-    while chunk := list(itertools.islice(rows, _CHUNK_ROWS)):
-        tail += chunk
-        yield tail[:-_MOST_TOTALS_ROWS]
-        tail = tail[-_MOST_TOTALS_ROWS:]
-    while tail and _TOTAL.fullmatch(label := _first_filled(tail[-1][1])):
-        if any(_first_filled(row) == label for _, row in tail[:-1]):
-            break  # Something is named so.
-        tell(f"Skipped line {tail.pop()[0]}, {label!r}, as a totals row.")
-    yield tail
+def _sums_rows_above(figures: Floats, plain: Floats) -> Flags:
+    running = np.vstack([np.zeros(plain.shape[1]), plain.cumsum(axis=0)])
+    sizes = running.sum(axis=1)
+    starts = ((sizes[1:] + sizes[:-1]) / 2).searchsorted(sizes[1:] - figures.sum(axis=1))
+    return _same(figures, running[1:] - running[starts])
+
+
+def _same(figures: Floats, sums: Floats) -> Flags:
+    """But for the rounding of what was added up."""
+    return np.asarray(np.isclose(figures, sums, rtol=1e-3, atol=0.02).all(axis=1))

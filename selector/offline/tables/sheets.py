@@ -1,127 +1,126 @@
-"""Finds the table in a text file or a workbook, and gives its header and its numbered rows."""
+"""Finds the table in a file, and gives its cells in batches of rows."""
 
 import csv
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import webencodings
-from python_calamine import CalamineError, CalamineWorkbook
+from pyarrow import csv as arrow_csv
+from pyarrow import json, parquet
+from python_calamine import CalamineWorkbook
 
+from selector.bandit.arrays import Ints
 from selector.errors import AdpickError
 from selector.offline.tables.cells import Cell
+from selector.offline.tables.columns import Header, Labels
 
-Row = Sequence[Cell]
-Missing = Callable[[Row], list[str]]  # The needed columns that a would-be header lacks.
+Batch = tuple[Ints, list[Labels[Cell]]]  # The numbers of some lines, and their cells by column.
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 100
+BLOCK_BYTES = 1 << 20
+_SPARE_COLUMNS = 8  # A row may end in this many more separators than the header.
 
 
-@dataclass(frozen=True)
-class Sheet:
-    header: Row
-    rows: Iterator[tuple[int, Row]]  # Each with the number of its line.
-    separator: str | None = None
+def batches(path: Path, header: Header, whole: bool) -> Iterator[Batch]:
+    suffix = re.sub(r"\.(gz|bz2|zst)$", "", path.name).lower().rpartition(".")[2]
+    if suffix in ("xlsx", "xlsm", "xlsb", "xls", "ods"):
+        yield _workbook(path, header)
+        return
+    read = {"parquet": _parquet, "jsonl": _json, "ndjson": _json}.get(suffix, _delimited)
+    parts = filter(len, read(path, header))
+    for part in [pa.concat_batches(every)] if whole and (every := list(parts)) else parts:
+        yield part.column(0).to_numpy(), list(map(_encoded, part.columns[1:]))
 
 
-def open_sheet(path: Path, missing: Missing, encoding: str, sheet: str | None) -> Sheet:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise AdpickError(f"cannot read {path}: {error.strerror}") from None
-    if path.suffix.lower() in WORKBOOKS:
-        return _workbook(path, data, missing, sheet)
-    return _delimited(path, _lines(path, data, encoding), missing)
+def _encoded(column: Any) -> Labels[Cell]:
+    coded = pc.dictionary_encode(column)
+    cells = [cell if cell == cell else "" for cell in coded.dictionary.to_pylist()]  # NaN is empty.
+    return Labels([*cells, ""], coded.indices.cast(pa.int64()).fill_null(len(cells)).to_numpy())
 
 
-def _lines(path: Path, data: bytes, encoding: str) -> Iterator[str]:
-    try:
-        text, _ = webencodings.decode(data, encoding, errors="strict")
-    except LookupError:
-        raise AdpickError(f"unknown encoding {encoding!r}; try utf-8 or windows-1252") from None
-    except UnicodeDecodeError as error:
-        lines = error.object[: error.end].splitlines()
-        raise AdpickError(
-            f"{path}, line {len(lines)}: {repr(lines[-1][-40:])[1:]} is not {encoding} text. "
-            "Save the file as CSV UTF-8 or .xlsx, or name its encoding: --encoding windows-1252"
-        ) from None
-    # StringIO would hold four bytes for each character.
-    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
+def _numbered(parts: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[pa.RecordBatch]:
+    line = 1
+    for part in parts:
+        yield part.select(names).add_column(0, "", pa.arange(line, line := line + len(part)))
 
 
-def _delimited(path: Path, lines: Iterator[str], missing: Missing) -> Sheet:
-    top = list(itertools.islice(lines, HEADER_WITHIN_LINES))
-    split = [re.split(f"[{SEPARATORS}]", line) for line in top]
-    at = _header_position(path, split, missing)
-    try:  # Of the header alone: a title above it, or decimal commas below, would mislead.
-        separator = csv.Sniffer().sniff(top[at].replace('"', ""), SEPARATORS).delimiter
-    except csv.Error:
-        raise AdpickError(f"{path}, line {at + 1}: separate the columns with commas") from None
-    rows = _records(path, itertools.chain(top[at:], lines), separator, at + 1)
-    _, header = next(rows)
-    _header_position(path, [header], missing)
-    return Sheet(header, rows, separator)
+def _parquet(path: Path, header: Header) -> Iterator[pa.RecordBatch]:
+    file = parquet.ParquetFile(path, buffer_size=BLOCK_BYTES, pre_buffer=False)
+    names = [file.schema_arrow.names[at] for at in header.choose(file.schema_arrow.names)[1:]]
+    return _numbered(file.iter_batches(columns=[*set(names)]), [names[0], *names])
 
 
-def _records(
-    path: Path, lines: Iterator[str], separator: str, first: int
-) -> Iterator[tuple[int, Row]]:
-    # Without `strict`, a quote left open swallows the rows after it.
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = first
-    try:
-        for row in reader:
-            yield line, row
-            line = first + reader.line_num
-    except csv.Error as error:
-        raise AdpickError(
-            f"{path}, line {line}: {error}. Close each quote, just before a separator"
-        ) from None
+def _json(path: Path, header: Header) -> Iterator[pa.RecordBatch]:
+    stream: Any = pa.input_stream(path)
+    head = io.TextIOWrapper(stream, "utf-8-sig").readlines(BLOCK_BYTES)
+    records = [msgspec.json.decode(line, type=dict) for line in head if line.strip()]
+    keys = list(dict.fromkeys(itertools.chain(*records)))
+    names, types = [keys[at] for at in header.choose(keys)[1:]], {}
+    for name in names:  # A whole number may be followed by fractions, unless it is a long id.
+        values = [record.get(name) for record in records]
+        long = any(type(value) is int and abs(value) > 2**53 for value in values)
+        kind = pa.decimal128(38) if long else pa.infer_type(values)
+        types[name] = pa.float64() if kind in (pa.int64(), pa.null()) else kind
+    parsing = json.ParseOptions(pa.schema(types), unexpected_field_behavior="ignore")
+    return _numbered(json.open_json(path, parse_options=parsing), [names[0], *names])
 
 
-def _workbook(path: Path, data: bytes, missing: Missing, wanted: str | None) -> Sheet:
-    sheets = _worksheets(path, data, wanted)
-    tops = {name: rows[:HEADER_WITHIN_LINES] for name, rows in sheets.items()}
-    fitting = [name for name, top in tops.items() if not all(map(missing, top))]
-    if len(fitting) > 1:
-        raise AdpickError(f"{path} has a table on each of {fitting}. Choose one with --sheet")
-    rows = sheets[fitting[0]] if fitting else list(itertools.chain(*tops.values()))
-    at = _header_position(path, rows[:HEADER_WITHIN_LINES], missing)
-    return Sheet(rows[at], enumerate(rows[at + 1 :], at + 2))
-
-
-def _worksheets(path: Path, data: bytes, wanted: str | None) -> dict[str, Sequence[Row]]:
-    try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        if wanted is not None and wanted not in book.sheet_names:
-            raise AdpickError(f"{path} has no sheet {wanted!r}, only {book.sheet_names}")
-        return {
-            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                skip_empty_area=False
-            )
-            for name in ([wanted] if wanted else book.sheet_names)
-        }
-    except CalamineError as error:
-        raise AdpickError(
-            f"{path} is not a readable workbook ({error}). Save it again as .xlsx with no "
-            "password; if it is text, end its name in .csv"
-        ) from None
-
-
-def _header_position(path: Path, top: Sequence[Row], missing: Missing) -> int:
-    filled = [at for at, row in enumerate(top) if any(str(cell).strip() for cell in row)]
-    if not filled:
-        raise AdpickError(f"{path} is empty")
-    at = min(filled, key=lambda at: (len(missing(top[at])), len(top[at]) == 1))
-    if lacking := missing(top[at]):
-        found = [str(cell).strip()[:40] for cell in top[at][:30]]
-        raise AdpickError(
-            f"{path} has no column {' or '.join(map(repr, lacking))}. The likeliest header "
-            f"is {found}. Add or rename the column"
+def _delimited(path: Path, header: Header) -> Iterator[pa.RecordBatch]:
+    decoder = webencodings.IncrementalDecoder(header.reading.encoding, errors="strict")
+    head = pa.input_stream(path).read(BLOCK_BYTES)
+    top = re.split(r"\r\n?|\n", decoder.decode(head, final=len(head) < BLOCK_BYTES))
+    at = header.position([re.split(f"[{SEPARATORS}]", line) for line in top[:HEADER_WITHIN_LINES]])
+    header.separator = mark = max(SEPARATORS, key=re.sub(r'"[^"]*"', "", top[at]).count)
+    row = next(csv.reader(top[at:], delimiter=mark, skipinitialspace=True))
+    places, names = header.choose(row), list(map(str, range(len(row) + _SPARE_COLUMNS)))
+    codec, line = (decoder.encoding or webencodings.UTF8).codec_info.name, at + 1
+    parsing: Any = arrow_csv.ParseOptions(delimiter=mark, newlines_in_values=True)
+    parsing.ignore_empty_lines, parsing.pad_short_rows = False, True
+    reading = arrow_csv.ReadOptions(skip_rows=at, column_names=names, encoding=codec)
+    as_text = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+    for part in arrow_csv.open_csv(path, reading, parsing, as_text):
+        cells, spare = (
+            _side_by_side(part.columns[: len(row)]),
+            _side_by_side(part.columns[len(row) :]),
         )
-    return at
+        breaks, marks = (pc.count_substring(cells, sign).to_numpy() for sign in ("\n", mark))
+        lines = line + (breaks + 1).cumsum() - breaks - 1
+        swallowed = (breaks > 0) & (marks >= len(row) - 1)  # By a quote that is left open.
+        misshapen = swallowed | (pc.utf8_length(pc.utf8_trim_whitespace(spare)).to_numpy() > 0)
+        if misshapen.any():
+            raise AdpickError(
+                f"{path}, line {lines[misshapen.argmax()]}: the values do not fit {len(row)} "
+                f"headings. Put quotes around any value that holds a {mark!r}, and close each quote"
+            )
+        line += len(part) + int(breaks.sum())
+        yield part.select(places).add_column(0, "", pa.array(lines))
+
+
+def _side_by_side(columns: list[Any]) -> Any:
+    return pc.binary_join_element_wise(*columns, pa.scalar(""), null_handling="replace")
+
+
+def _workbook(path: Path, header: Header) -> Batch:
+    book, wanted = CalamineWorkbook.from_path(path), header.reading.sheet
+    if wanted is not None and wanted not in book.sheet_names:
+        raise AdpickError(f"{path} has no sheet {wanted!r}, only {book.sheet_names}")
+    sheets = {
+        name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+        for name in ([wanted] if wanted else book.sheet_names)
+    }
+    fit = [n for n in sheets if not all(map(header.missing, sheets[n][:HEADER_WITHIN_LINES]))]
+    if len(fit) > 1:
+        raise AdpickError(f"{path} has a table on each of {fit}. Choose one with --sheet")
+    rows = (sheets[fit[0]] if fit else max(sheets.values(), key=len)) or [[]]
+    at = header.position(rows[:HEADER_WITHIN_LINES])
+    codes, places = np.arange(at, len(rows)), header.choose(rows[at])
+    return codes + 1, [Labels([row[place] for row in rows], codes) for place in places]

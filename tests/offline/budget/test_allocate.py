@@ -107,6 +107,7 @@ def test_only_the_recent_window_and_the_latest_budget_count(adpick, saved):
         (WORKED, ["--floor", "nan"], "not a number"),
         (WORKED, ["--max-cpa", 5], "needs a budget column"),
         (WORKED + "X,5,2,\n", [], "line 5: these conversions have no value"),
+        (WORKED + "X,5,,9\n", [], "line 5: this value has no conversions"),
         (STRONG_AND_WEAK + "x,5,2,,3,10\n", [], "line 4: this channel has no budget"),
         (STRONG_AND_WEAK + "weak,5,2,7,3,10\n", [], "a different budget"),
         ("channel,spend,conversions\na,0,0\nb,0,0\n", [], "no channel has any spend"),
@@ -114,6 +115,81 @@ def test_only_the_recent_window_and_the_latest_budget_count(adpick, saved):
 )
 def test_what_cannot_be_allocated_is_refused(adpick, saved, text, flags, message):
     assert message in adpick.refusal("allocate", saved(text), *flags)
+
+
+def with_column(heading, *cells, text=STRONG_AND_WEAK + "third,3000,900,100,30,90000\n"):
+    return "".join(
+        f"{row},{cell}\n" for row, cell in zip(text.splitlines(), (heading, *cells), strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        ("Campaign status", "Enabled", "Enabled", "Removed"),
+        ("Ad set delivery", "active", "learning", "not_delivering"),
+        ("Campaign state,Status", "enabled,Eligible", "enabled,", "enabled,Campaign paused"),
+    ],
+)
+def test_a_campaign_that_is_not_running_gets_and_gives_nothing(adpick, saved, column):
+    allocation = adpick.json("allocate", saved(with_column(*column)))
+    assert field(allocation, "proposed") == [120, 80, 0]
+    assert field(allocation, "share") == approx([0.95, 0.05, 0])
+
+
+def test_the_latest_status_stands_and_an_unknown_one_is_named(adpick, saved):
+    text = daily(2, lambda day, _: f"{day},a,50,5,50\n{day},b,50,5,50\n{day},c,50,5,50\n")
+    table = saved(with_column("status", "paused", "on", "on", "on", "paused", "aktiv", text=text))
+    assert field(adpick.json("allocate", table), "budget") == [50, 0, 50]
+    assert "Took ['aktiv'] under 'status' to mean running" in adpick("allocate", table).stderr
+    assert field(adpick.json("allocate", table, "--status-column", ""), "budget") == [50] * 3
+
+
+@pytest.mark.parametrize("kind", ["Lifetime", "Campaign total", "Monthly"])
+def test_a_budget_that_is_not_daily_is_left_as_it_is(adpick, saved, kind):
+    table = saved(with_column("Ad set budget type", "Daily", "Daily", kind))
+    assert field(adpick.json("allocate", table), "proposed") == [120, 80, 100]
+    table = saved(with_column("Budget type", "Daily", kind, kind))
+    assert field(adpick.json("allocate", table), "proposed") == [100, 100, 100]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (with_column("Result type", "Leads", "", "Link clicks"), "line 4: Result type has"),
+        (with_column("Currency code", "USD", "EUR", "USD"), "line 3: Currency code has"),
+        (
+            STRONG_AND_WEAK.replace("spend", "spend (USD)").replace("budget", "budget (JPY)"),
+            "['JPY', 'USD']",
+        ),
+    ],
+)
+def test_figures_of_different_meanings_are_not_compared(adpick, saved, text, message):
+    assert message in adpick.refusal("allocate", saved(text))
+
+
+def test_a_platform_export_is_read_with_its_values_blanks_and_daily_totals(adpick, saved):
+    table = saved(
+        "Day,Ad name,Amount spent (EUR),Results,Website purchases conversion value\n"
+        "2026-05-01,a,30,4,40\n2026-05-01,b,20,1,90\n2026-05-01,,50,5,130\n"
+        "2026-05-02,a,31,,\n2026-05-02,b,22,2,200\n2026-05-02,,53,2,200\n"
+    )
+    allocation = adpick.json("allocate", table)
+    assert field(allocation, "conversions") == [4, 3]
+    assert field(allocation, "value") == [40, 290]
+
+
+def test_flags_name_the_columns(adpick, saved):
+    table = saved("Kampagne,Kosten,Käufe\na,10,4\nb,20,1\n")
+    assert "--channel-column" in adpick.refusal("allocate", table)
+    flags = "--channel-column=Kampagne", "--spend-column=Kosten", "--conversions-column=käufe"
+    assert field(adpick.json("allocate", table, *flags), "spend") == [10, 20]
+
+
+def test_budgets_frozen_by_the_least_move_say_so(adpick, saved):
+    table = saved(HEADER + "small,1500,200,50,30,90000\nlarge,60000,200,2000,30,90000\n")
+    assert all("--min-move" in r[-1] for r in field(adpick.json("allocate", table), "reasons"))
+    assert field(adpick.json("allocate", table, "--min-move", 0), "proposed") == [60, 1990]
 
 
 def test_names_are_not_formulas_in_the_csv(adpick, saved):

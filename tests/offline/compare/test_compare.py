@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from pytest import approx
 
+from selector.cli.main import main
 from selector.offline.compare.totals import Totals, compare
 
 ABC = "arm,impressions,clicks\nA,800,40\nB,800,56\nC,800,32\n"
@@ -88,6 +90,17 @@ def test_names_stay_text_in_the_terminal_and_the_plot(adpick, saved, tmp_path):
     shown = adpick("report", table, "--plot", tmp_path / "plot.svg").stdout
     assert "[/b] $5^$" in shown and "\x1b" not in shown
     assert "[/b] $5^$: 4.6%" in (tmp_path / "plot.svg").read_text()
+
+
+def test_a_platform_export_is_read_under_its_own_headings(adpick, saved):
+    report = adpick.json("report", saved('Ad name,Impr.,Link clicks\nx,"2,000",30\ny,500,\n'))
+    assert [arm["ctr"] for arm in report["arms"]] == [0.015, 0]
+
+
+def test_a_name_that_the_output_cannot_encode_is_escaped(saved):
+    table = saved(ABC.replace("B,", "秋,"))
+    shown = CliRunner(charset="cp1252").invoke(main, ["report", str(table)], catch_exceptions=False)
+    assert "\\u79cb > A" in shown.stdout and "The leader is '\\u79cb'" in shown.stdout
 
 
 def test_a_plot_that_cannot_be_written_is_a_plain_error(adpick, saved, tmp_path):

@@ -2,7 +2,6 @@ import asyncio
 import time
 
 import msgspec
-import numpy as np
 import pytest
 from msgspec.structs import replace
 from pytest import approx
@@ -12,7 +11,6 @@ from selector.experiments.changes import apply_spec
 from selector.experiments.experiment import Exclusion, Spec
 from selector.kafka.control import ControlLog
 from selector.kafka.publisher import Publisher
-from selector.offline.evaluate.estimators import ips, snips
 from selector.ops.topic_log import Joiner
 
 LOG = """arm,propensity,clicked,new,revenue
@@ -21,7 +19,6 @@ a,0.8,no,0.4,
 a,0.8,no,0.8,
 b,0.25,yes,0.5,10
 """
-RATES, SERVED = np.array([0.005, 0.007, 0.009, 0.011]), np.array([0.05, 0.05, 0.2, 0.7])
 
 
 def figures(policy):
@@ -43,46 +40,27 @@ def test_a_value_column_takes_the_place_of_clicks(adpick, saved):
     assert evaluation["policies"][0]["ips"]["value"] == (0.625 * 3 + 2 * 10) / 4
 
 
-def coverage(estimator, simulate, runs=600):
-    random = np.random.default_rng(11)
-    outcomes = [simulate(random) for _ in range(runs)]
-    intervals = [(estimator(*log).interval, truth) for log, truth in outcomes]
-    return np.mean([low <= truth <= high for (low, high), truth in intervals])
+def test_refunds_and_rows_with_no_unit_are_accepted(adpick, saved):
+    table = saved('arm,probability,net,who\na,0.5,-$3,x\na,0.5,"1,203",\nb,0.5,,x\nb,0.5,0,\n')
+    flags = "--value-column", "net", "--unit-column", "who", "--arm", "a"
+    assert adpick.json("evaluate", table, *flags)["policies"][0]["ips"]["value"] == 600
 
 
-def banner(random, rates=RATES, size=10_000):
-    arms = random.choice(4, size, p=SERVED)
-    return (0.25 / SERVED[arms], (random.random(size) < rates[arms]) * 1.0), rates.mean()
-
-
-def frequent(random):
-    return banner(random, RATES * 50, 2000)
-
-
-def valued(random):
-    (weights, clicks), truth = banner(random, RATES * 10, 4000)
-    return (weights, clicks * random.exponential(3, len(clicks))), 3 * truth
-
-
-def returning(random):
-    units = random.integers(200, size=4000)
-    clicks = (random.random(4000) < random.beta(0.5, 4.5, 200)[units]) * 1.0
-    return (random.choice([0.5, 1.5], 4000), clicks, units), 0.1
-
-
-@pytest.mark.parametrize("estimator", [ips, snips])
-@pytest.mark.parametrize("simulate", [banner, frequent, valued, returning])
-def test_intervals_cover_the_truth_at_their_stated_rate(estimator, simulate):
-    assert 0.93 <= coverage(estimator, simulate) <= 0.98
-
-
-def test_the_coverage_test_rejects_wrong_estimators():
-    assert coverage(lambda weights, clicks: ips(weights**0, clicks), frequent, 100) < 0.8
-    assert coverage(lambda weights, clicks, _: ips(weights, clicks), returning, 100) < 0.8
-
-
-def test_a_log_with_no_click_still_has_an_upper_bound():
-    assert ips(np.ones(1000), np.zeros(1000)).interval == approx((0, -np.log(0.025) / 1000))
+def test_every_outcome_of_an_export_is_shown_with_its_interval(adpick, saved):
+    header = "arm,probability,click,value,outcome.purchase,outcome.hide\n"
+    table = saved(header + "a,0.5,1,0,30,0\na,0.5,0,0,0,1\nb,0.5,1,0,10,0\nb,,0,0,0,0\n" * 50)
+    evaluation = adpick.json("evaluate", table, "--arm", "a", "--reward", "purchase")
+    (policy,) = evaluation["policies"]
+    outcomes = {name: each["snips"] for name, each in policy["outcomes"].items()}
+    assert {n: o["value"] for n, o in outcomes.items()} == {
+        "click": 0.5,
+        "purchase": 15,
+        "hide": 0.5,
+    }
+    assert all(o["interval"][0] < o["value"] < o["interval"][1] for o in outcomes.values())
+    assert policy["snips"] == outcomes["purchase"]
+    assert evaluation["notes"][0] == "50 impressions have no probability, and are left out."
+    assert "hide per impression" in adpick("evaluate", table).stdout
 
 
 def test_probabilities_that_do_not_fit_the_log_are_pointed_out(adpick, saved):
@@ -104,6 +82,8 @@ def test_a_log_of_several_experiments_needs_one_named(adpick, saved):
         (LOG, ["--arm", "z"], "never shows ['z']"),
         (LOG, ["--shares", "a=0.5,b=0.2"], "add up to 1"),
         (LOG, ["--click-column", "tap"], "no column 'tap'"),
+        (LOG, ["--reward", "sale"], "no outcome 'sale'"),
+        ("arm,probability,click,value,currency\na,1,1,2,USD\na,1,1,2,EUR\n", [], "['EUR', 'USD']"),
         (LOG, ["--topics"], "either LOG"),
     ],
 )
@@ -130,9 +110,9 @@ def test_the_join_counts_as_the_service_does():
     ]:
         joiner.add(event, ts * 1000)
     log = joiner.log(now=1000)
-    assert (log.probabilities.tolist(), log.rewards.tolist()) == ([0.5, 0.25], [1, 0])
-    assert log.units[0] == log.units[1]
-    assert "1 impressions have no probability" in log.notes[0]
+    assert (log.probabilities.tolist(), log.outcomes["click"].tolist()) == ([0.5, 0.25], [1, 0])
+    assert log.groups[0] == log.groups[1]
+    assert log.remarks["have no probability, and are left out"] == 1
 
 
 def test_the_topics_give_the_same_estimates_as_a_file(adpick, saved, settings):

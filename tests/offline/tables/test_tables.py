@@ -7,9 +7,14 @@ from hypothesis import strategies as st
 
 from selector.errors import AdpickError
 from selector.offline.tables.cells import AMOUNT, COUNT, DAY, FLAG, NAME, PROBABILITY
-from selector.offline.tables.reader import Column, ReadOptions, read_table
+from selector.offline.tables.columns import Column
+from selector.offline.tables.reader import ReadOptions, read_table
 
-COLUMNS = [Column("arm", NAME), Column("views", COUNT), Column("spend", AMOUNT, ("cost",))]
+COLUMNS = [
+    Column("arm", NAME),
+    Column("views", COUNT, adds=True),
+    Column("spend", AMOUNT, ("cost",), adds=True),
+]
 CLEAN = "arm,views,spend\nZürich,21400,1234.5\nB,980,7\n"
 VALUES = (["Zürich", "B"], [21400, 980], [1234.5, 7])
 
@@ -58,7 +63,7 @@ def test_a_legacy_encoding_is_asked_for_and_not_guessed(saved):
     with pytest.raises(AdpickError, match=r"line 2: .*--encoding windows-1252"):
         values(path)
     assert values(path, encoding="windows-1252") == VALUES
-    with pytest.raises(AdpickError, match="unknown encoding"):
+    with pytest.raises(AdpickError, match="Unknown encoding"):
         values(path, encoding="ansi-ish")
 
 
@@ -69,14 +74,13 @@ def test_a_legacy_encoding_is_asked_for_and_not_guessed(saved):
         ("arm,views,spend\n", "no rows"),
         ("arm,views\nA,1\n", "no column 'spend'"),
         ("arm,views,spend,Spend\nA,1,2,3\n", "2 columns for 'spend'"),
-        (CLEAN + "C,1,200,3\n", "line 4: 4 values under 3 headings"),
+        (CLEAN + "C,1,200,3\n", "line 4: the values do not fit 3 headings"),
         (CLEAN + '"C,1,2\nD,1,2\n', "line 4: .*quote"),
         (CLEAN + '"C\nc",1,2\n\nD,n/a,2\n', "line 7: views is 'n/a'. It should be a whole number"),
         (CLEAN + "C,1\n", "line 4: spend is empty"),
-        (CLEAN + ",22380,1241.5\n", "line 4: arm is empty"),
+        (CLEAN + ",22000,1241.5\n", "line 4: arm is empty"),
+        ('arm,views,spend,note\nA,1,2,"open\nB,3,4,\n', "line 2: .*close each quote"),
         (CLEAN + "#REF!,1,2\n", "line 4: arm is '#REF!'"),
-        (CLEAN + "Swiss Total,22380,1241.5\nC,1,2\n", "line 4: 'Swiss Total' is a total"),
-        ("arm,views,spend\nTotal,3,7\nA,1,3\nB,2,4\n", "line 2: 'Total' is a total"),
         ("arm,views,spend\nA,1,$3\nB,2,€4\n", "line 3: .*one currency"),
     ],
 )
@@ -85,14 +89,48 @@ def test_what_cannot_be_read_is_refused_with_its_line(saved, text, message):
         values(saved(text))
 
 
-def test_a_skipped_totals_row_is_mentioned(saved):
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        (CLEAN + "Grand Total,22380,1241.5\n", 4),
+        (CLEAN + ",22380,1241.5\n", 4),
+        (CLEAN + "合計,22380,1241.51\n", 4),
+        (CLEAN + "Total: Account,90000,9000\n", 4),
+        (CLEAN.replace("spend\n", "spend\nAll campaigns,22380,1241.5\n"), 2),
+        (CLEAN.replace("spend\n", "spend\n --,22380,1241.5\n"), 2),
+        (CLEAN.replace("B,", "Swiss Total,21400,1234.5\nB,"), 3),
+        ("views,spend,arm\n21400,1234.5,Zürich\n980,7,B\n22380,1241.5,Total\n", 4),
+        ("status,arm,views,spend\non,Zürich,21400,1234.5\non,B,980,7\nTotal: Search,--,5,5\n", 4),
+        (CLEAN + '\n"© Ads Inc. All rights reserved."\n', 5),
+    ],
+)
+def test_a_totals_row_or_a_notice_is_left_out_and_named(saved, text, line):
     notes = []
-    values(saved(CLEAN + "Grand Total,22380,1241.5\n"), tell=notes.append)
-    assert notes == ["Skipped line 4, 'Grand Total', as a totals row."]
+    assert values(saved(text), tell=notes.append) == VALUES
+    assert len(notes) == 2 and notes[1].startswith(f"Left out line {line}: ")
+
+
+def test_subtotals_and_a_grand_total_are_all_left_out(saved):
+    rows = "A,1,3\nB,2,4\nEast subtotal,3,7\nC,10,1\nD,20,2\nWest subtotal,30,3\n,33,10\n"
+    assert values(saved(f"arm,views,spend\n{rows}"))[0] == ["A", "B", "C", "D"]
+
+
+def test_a_row_that_adds_up_by_chance_is_kept_inside_a_table_or_on_request(saved):
+    assert len(values(saved("arm,views,spend\nA,1,3\nC,3,7\nB,2,4\n"))[0]) == 3
+    assert len(values(saved("arm,views,spend\nA,1,3\nB,1,3\n"))[0]) == 2
+    assert len(values(saved("arm,views,spend\nA,1,3\nB,2,4\nC,3,7\n"), keep_totals=True)[0]) == 3
+
+
+def test_the_columns_used_and_not_used_are_named(saved):
+    notes = []
+    path = saved("Ad,views,Cost,Paid,Note\nA,1,2,3,x\n")
+    assert values(path, headings={"arm": "ad", "spend": "Paid"}, tell=notes.append)[2] == [3]
+    assert notes == ["Columns: arm = 'Ad', views, spend = 'Paid'. Not used: ['Cost', 'Note']."]
 
 
 def test_a_name_that_only_sounds_like_a_total_is_kept(saved):
     assert values(saved(CLEAN + "Toothpaste Total,5,6\n"))[0][-1] == "Toothpaste Total"
+    assert values(saved(CLEAN.replace("B,", "Total: War,5,6\nB,")))[0][1] == "Total: War"
     assert values(saved(CLEAN + "Total,5,6\nTotal,7,8\n"))[1] == [21400, 980, 5, 7]
 
 
@@ -211,7 +249,7 @@ def test_a_workbook_with_two_tables_asks_which(tmp_path):
 
 
 def test_a_damaged_workbook_is_refused(saved):
-    with pytest.raises(AdpickError, match="not a readable workbook"):
+    with pytest.raises(AdpickError, match=r"cannot read .*a\.xlsx in the format"):
         values(saved(CLEAN, name="a.xlsx"))
 
 
