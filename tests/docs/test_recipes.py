@@ -1,0 +1,37 @@
+"""The tutorial and the recipes do what they say."""
+
+import html
+import re
+import runpy
+
+import httpx
+
+
+def test_the_tutorial_ends_with_the_better_model_winning(page):
+    tutorial = page("tutorial.md")
+    tutorial.step()
+    tutorial.step()
+    report = tutorial.report("tutorial", lambda r: r["winner"] and r["impressions"] == 8000)
+    assert (report["winner"], report["arms"][1]["probability"]) == ("gbdt", 0.99)
+    assert "gbdt" in tutorial.step()
+    assert "pinned" in tutorial.step()
+
+
+def test_a_signed_link_counts_one_click_and_a_forged_one_none(page, monkeypatch):
+    recipe = page("recipes/browser-clicks.md")
+    recipe.step()
+    monkeypatch.setenv("CLICK_SECRET", "a secret")
+    ads = runpy.run_path(str(recipe.folder / "ads.py"))
+    browser = httpx.Client(transport=httpx.WSGITransport(ads["app"]), base_url="http://ads.example")
+    with ads["client"]:
+        clicked, forged, prefetched = (
+            html.unescape(re.search('href="(.*?)"', browser.get("/").text)[1]) for _ in range(3)
+        )
+        assert browser.get(forged.replace("shop.example", "other.example")).status_code == 403
+        assert browser.get(forged.replace("id=", "id=0")).status_code == 403
+        assert browser.get(prefetched, headers={"Sec-Purpose": "prefetch"}).status_code == 302
+        for _ in range(2):
+            assert re.fullmatch(
+                r"https://shop\.example/\w+\?from=ad", browser.get(clicked).headers["location"]
+            )
+    assert recipe.report("banner", lambda r: r["impressions"] == 3 and r["clicks"])["clicks"] == 1
