@@ -33,10 +33,12 @@ class Standing:
         return np.asarray(self.pbest.argmax(axis=-1))
 
 
-def standing(posterior: Posterior, among: Flags | bool = True) -> Standing:
+def standing(
+    posterior: Posterior, among: Flags | bool = True, scores: Floats = _SCORES
+) -> Standing:
     """Integrates over where the best reward lies, on a grid that is fine where the leaders are."""
     among = np.broadcast_to(among, posterior.mean.shape)
-    grid = _grid(posterior, among)
+    grid = _grid(posterior, among, scores)
     below = np.where(among[..., None], posterior.below(grid) + TINY, 1)
     best_in_cell = np.diff(below.prod(axis=-2), axis=-1) + TINY
     best_in_cell /= best_in_cell.sum(axis=-1, keepdims=True)
@@ -49,30 +51,32 @@ def standing(posterior: Posterior, among: Flags | bool = True) -> Standing:
     return Standing(pbest[..., 0].clip(0, 1), np.maximum(best, highest))
 
 
-def _grid(posterior: Posterior, among: Flags) -> Floats:
+def _grid(posterior: Posterior, among: Flags, scores: Floats) -> Floats:
     """Points around the arms with the highest lower bounds, and on up to the highest upper one."""
-    points = posterior.at(_SCORES)
+    points = posterior.at(scores)
     points = np.where(among[..., None], points, points.min(axis=(-1, -2), keepdims=True))
     top = np.argsort(points[..., 0], axis=-1)[..., -_CLOSELY_FOLLOWED:]
     near = np.take_along_axis(points, top[..., None], axis=-2).reshape(*top.shape[:-1], -1)
     low, high = (points[..., end].max(axis=-1, keepdims=True) for end in (0, -1))
-    across = low + (high - low) * np.linspace(0, 1, len(_SCORES)) ** 2
+    across = low + (high - low) * np.linspace(0, 1, len(scores)) ** 2
     return np.sort(np.concatenate([near, across], axis=-1), axis=-1)
 
 
-def value_remaining(posterior: Posterior, leader: Ints, among: Flags | bool = True) -> Floats:
+def value_remaining(
+    posterior: Posterior, leader: Ints, among: Flags | bool = True, count: int = _DRAWS
+) -> Floats:
     """The 95th percentile of how far the best arm is above the leader, relative to the leader."""
-    draws = posterior.at(_draws(posterior.mean.shape[-1]))
+    draws = posterior.at(_draws(posterior.mean.shape[-1], count))
     own = np.take_along_axis(draws, leader[..., None, None], axis=-2)[..., 0, :]
     best = draws.max(axis=-2, where=np.asarray(among)[..., None], initial=-np.inf)
-    rank = int(0.95 * _DRAWS)
+    rank = int(0.95 * count)
     return np.partition(relative_gap(best, own), rank, axis=-1)[..., rank]
 
 
 @functools.lru_cache(maxsize=16)
-def _draws(arms: int) -> Floats:
+def _draws(arms: int, count: int) -> Floats:
     """A Latin hypercube, seeded so that the same counts always give the same report."""
-    return np.random.default_rng(0).permuted(np.tile(normal_scores(_DRAWS), (arms, 1)), axis=1)
+    return np.random.default_rng(0).permuted(np.tile(normal_scores(count), (arms, 1)), axis=1)
 
 
 def clearly_above(upper: Posterior, lower: Posterior, error: Floats | float) -> Flags:
