@@ -21,7 +21,8 @@ from selector.settings import Settings
 def topics(settings: Settings, as_json: bool) -> None:
     """Print the topics to create, where adpick may not create them itself."""
     names = Topics(settings)
-    plans, groups = names.plan(settings.shards), [names.intake_group, names.aggregator_group]
+    plans = names.plan(settings.shards)
+    groups = [names.intake_group, names.aggregator_group, names.evaluator_group]
     if as_json:
         print_json({"topics": plans, "groups": groups})
         return
@@ -31,7 +32,7 @@ def topics(settings: Settings, as_json: bool) -> None:
         for setting in plan.config.items():
             command += ["--config", "=".join(setting)]
         click.echo(shlex.join(command))
-    click.echo(f"# Workers also need to use the consumer groups {' and '.join(groups)}.")
+    click.echo(f"# Workers also need to use the consumer groups {', '.join(groups)}.")
 
 
 @click.command()

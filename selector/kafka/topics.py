@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from selector.settings import Settings
 
 REDRIVE_S = 7 * 86_400  # How long a dead letter can be redriven: Kafka's default retention.
+MAX_BLOCK_BYTES = 900_000  # Brokers accept 1 MiB by default.
 MAX_REPORT_BYTES = 8 * 2**20  # A report on thousands of arms is over the brokers' default, 1 MiB.
 
+_HOUR = {"cleanup.policy": "delete", "retention.ms": "3600000"}
 _WEEK = {"cleanup.policy": "delete", "retention.ms": str(REDRIVE_S * 1000), "retention.bytes": "-1"}
 _FOR_EVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 
@@ -37,17 +39,20 @@ class Topics:
         self.inputs = sorted({self.impressions, self.clicks, self.own_impressions, self.own_clicks})
         self.control = f"{prefix}.control"
         self.blocks = f"{prefix}.blocks"
+        self.changed = f"{prefix}.changed"
         self.pbest = f"{prefix}.pbest"
         self.alerts = f"{prefix}.alerts"
         self.dead_letters = f"{prefix}.dead-letters"
         self.intake_group = f"{prefix}.intake"
         self.aggregator_group = f"{prefix}.fold"
+        self.evaluator_group = f"{prefix}.evaluator"
 
     def plan(self, shards: int) -> list[TopicPlan]:
         return [
             *(TopicPlan(name, shards) for name in self.inputs),
             TopicPlan(self.control, 1, _FOR_EVER),
             TopicPlan(self.blocks, shards, _WEEK),
+            TopicPlan(self.changed, shards, _HOUR),
             TopicPlan(self.pbest, 1, {"max.message.bytes": str(MAX_REPORT_BYTES)}),
             TopicPlan(self.alerts, 1),
             TopicPlan(self.dead_letters, 1, _WEEK),
