@@ -13,9 +13,9 @@ from selector.bandit.counts.tally import Tally
 from selector.experiments.experiment import Experiment
 from selector.settings import Settings
 from selector.store.aggregates import AggregateRows, Tallies
-from selector.store.connection import TIMEOUT_S, Wiped, connect, redis_errors
+from selector.store.connection import TIMEOUT_S, connect, redis_errors
 from selector.store.feed import Feed, FeedStore
-from selector.store.shard import Head, ShardStore
+from selector.store.shard import Head, ShardStore, read_rows
 
 _TREND_POINTS = 1000  # About one for each pixel of a chart's width.
 
@@ -70,14 +70,8 @@ class Store:
 
     async def rows(self, experiments: Sequence[Experiment]) -> tuple[list[AggregateRows], Progress]:
         """Every shard's rows for each experiment, and how far those rows go."""
-        numbers = [experiment.number for experiment in experiments]
-        reads = await asyncio.gather(*(shard.read(numbers) for shard in await self.shards()))
-        heads, strings = zip(*reads, strict=True)
-        if any(head.rebuilding for head in heads):
-            raise Wiped("Redis is being rebuilt")
-        joined = [b"".join(parts) for parts in zip(*strings, strict=True)]
-        rows = zip(experiments, joined[::2], joined[1::2], strict=True)
-        return [AggregateRows.decode(*each) for each in rows], Progress.of(heads)
+        found, heads = await read_rows(await self.shards(), experiments)
+        return found, Progress.of(heads)
 
     async def read_feed(self, cursor: int) -> Feed:
         with redis_errors(self._settings):
