@@ -18,18 +18,30 @@ class Settings(BaseSettings):
     kafka_security: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = Field(
         "PLAINTEXT", description="Kafka security protocol."
     )
-    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = Field(
-        "PLAIN", description="SASL mechanism."
+    kafka_sasl_mechanism: Literal[
+        "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"
+    ] = Field("PLAIN", description="SASL mechanism.")
+    kafka_username: str | None = Field(None, description="SASL user, or OAuth client id.")
+    kafka_password: SecretStr | None = Field(None, description="SASL password, or client secret.")
+    kafka_oauth_url: str | None = Field(
+        None, pattern=r"^https?://", description="Token endpoint for OAUTHBEARER."
     )
-    kafka_username: str | None = Field(None, description="SASL user.")
-    kafka_password: SecretStr | None = Field(None, description="SASL password.")
+    kafka_oauth_scope: str | None = Field(None, description="Scope to ask the token endpoint for.")
+    kafka_oauth_extensions: str | None = Field(
+        None,
+        pattern=r"^[A-Za-z]+=[^,]+(,[A-Za-z]+=[^,]+)*$",
+        description="SASL extensions, such as logicalCluster=lkc-1,identityPoolId=pool-1.",
+    )
+    kafka_aws_region: str | None = Field(
+        None, description="Region for AWS_MSK_IAM, if the brokers' names do not hold it."
+    )
     kafka_ca_file: Path | None = Field(None, description="CA that signed the brokers (PEM).")
     kafka_cert_file: Path | None = Field(None, description="Client certificate (PEM).")
     kafka_key_file: Path | None = Field(None, description="Key of the client certificate (PEM).")
 
     redis: SecretStr = Field(
         SecretStr("redis://127.0.0.1:6379"),
-        description="Redis URL: redis://, or rediss:// for TLS.",
+        description="Redis URL: redis://, rediss:// for TLS, or redis+sentinel://.",
     )
     redis_cluster: bool = Field(False, description="The Redis URL is a node of a Redis Cluster.")
 
@@ -75,6 +87,12 @@ class Settings(BaseSettings):
         None, description="Token for select and events. A server accepts several, comma-separated."
     )
     tokens_file: Path | None = Field(None, description="Named tokens, with roles and scopes.")
+
+    def named_topics(self) -> set[str]:
+        """The input topics that belong to somebody else. We never create them."""
+        named = self.impressions_topic, self.clicks_topic, self.outcomes_topic
+        defaults = {f"{self.prefix}.{kind}" for kind in ("impressions", "clicks", "outcomes")}
+        return set(filter(None, named)) - defaults
 
     def environ(self) -> dict[str, str]:
         """The variables that give a child process these settings."""

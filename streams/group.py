@@ -8,13 +8,17 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError, NoOffsetForPartitionError
 
-from selector.kafka.clients import REQUEST_TIMEOUT_S, new_consumer, started
+from selector.kafka.admin import open_cluster
+from selector.kafka.clients import new_consumer, started
 from selector.kafka.lenient import Fetched
 from selector.settings import Settings
 
 SESSION_TIMEOUT_S = 10  # How soon a dead worker is replaced. Brokers allow no less than 6.
 _JOIN_TIMEOUT_S = 60  # Twice the request timeout below, so that one join can fail.
 STUCK_AFTER_S = 60  # A consumer that gets nothing this long, though records exist, is replaced.
+
+# By group, the id that this process last had. A fault may have kept it from leaving.
+_former_ids: dict[str, str] = {}
 
 
 class Rebalanced(Exception):
@@ -62,7 +66,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
     async def commit(self, offsets: Mapping[TopicPartition, Any]) -> None:
         self.check()
         try:
-            async with asyncio.timeout(REQUEST_TIMEOUT_S):
+            async with asyncio.timeout(_JOIN_TIMEOUT_S):  # It waits out a failover.
                 await self.consumer.commit(offsets)
         except CommitFailedError, IllegalStateError:
             raise Rebalanced from None
@@ -80,6 +84,10 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
 async def join_group(
     settings: Settings, group: str, topics: Sequence[str], **options: Any
 ) -> AsyncIterator[Member]:
+    async with open_cluster(settings) as cluster:
+        await cluster.partition_counts(topics)  # Names a missing topic, as a consumer does not.
+        if member_id := _former_ids.get(group):
+            await cluster.evict(group, member_id)
     consumer = new_consumer(
         settings,
         group_id=group,
@@ -93,4 +101,7 @@ async def join_group(
     member = Member(consumer)
     consumer.subscribe(list(topics), listener=member)
     async with started(consumer, _JOIN_TIMEOUT_S):
-        yield member
+        try:
+            yield member
+        finally:
+            _former_ids[group] = consumer._coordinator.member_id

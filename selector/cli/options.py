@@ -15,11 +15,16 @@ Command = Callable[..., None]
 KAFKA = (*(name for name in Settings.model_fields if name.startswith("kafka")), "prefix", "shards")
 REDIS = ("redis", "redis_cluster")
 INPUTS = (
-    *(name for name in Settings.model_fields if name.startswith(("impressions_", "clicks_"))),
+    *(
+        name
+        for name in Settings.model_fields
+        if name.startswith(("impressions_", "clicks_", "outcomes_"))
+    ),
+    "schema_registry",
     "start_from",
     "grace_s",
 )
-TOKENS = ("admin_token", "client_token")
+TOKENS = ("admin_token", "client_token", "tokens_file")
 SERVER = ("url", "admin_token")
 
 

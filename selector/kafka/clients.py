@@ -4,25 +4,29 @@ import asyncio
 import contextlib
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import structlog
 import tenacity
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.conn import collect_hosts
-from aiokafka.errors import KafkaError
 
 from selector.errors import AdpickError, Unavailable
+from selector.kafka.failover import KAFKA_FAULTS as KAFKA_FAULTS
+from selector.kafka.failover import harden
+from selector.kafka.tokens import token_provider
 from selector.kafka.topics import MAX_REPORT_BYTES
 from selector.settings import Settings
 
 REQUEST_TIMEOUT_S = 10  # A quarter of aiokafka's default, so that an outage is reported soon.
 MAX_POLL_RECORDS = 60_000  # Bounds the memory and time that one round of reading takes.
-KAFKA_FAULTS = (KafkaError, TimeoutError, OSError)
 _MIN_BATCH_RECORDS = 200  # Fewer share the producer's own batches with concurrent sends.
 _BATCH_BYTES = 128 * 1024  # Eight times aiokafka's default, for fewer requests in bulk sends.
 
 log = structlog.get_logger()
+# Told of each fault that `retry_forever` meets in this task, however deep the call.
+fault_listener = ContextVar[Callable[[BaseException], None] | None]("fault_listener", default=None)
 
 
 class Message(NamedTuple):
@@ -33,23 +37,52 @@ class Message(NamedTuple):
 
 
 def client_options(settings: Settings) -> dict[str, Any]:
-    password = settings.kafka_password
+    """aiokafka's options for the address and the login."""
     try:
         collect_hosts(settings.kafka)
     except ValueError:
         raise AdpickError(f"ADPICK_KAFKA is {settings.kafka!r}, not host:port,host:port") from None
-    if settings.kafka_security.startswith("SASL") and not (settings.kafka_username and password):
+    context, tokens, password = (
+        ssl_context(settings),
+        token_provider(settings),
+        settings.kafka_password,
+    )
+    sasl = settings.kafka_security.startswith("SASL")
+    if sasl and not (tokens or (settings.kafka_username and password)):
         raise AdpickError("SASL needs ADPICK_KAFKA_USERNAME and ADPICK_KAFKA_PASSWORD")
+    if not sasl and settings.kafka_sasl_mechanism in ("OAUTHBEARER", "AWS_MSK_IAM"):
+        raise AdpickError(f"{settings.kafka_sasl_mechanism} needs ADPICK_KAFKA_SECURITY=SASL_SSL")
     return {
         "bootstrap_servers": settings.kafka,
         "client_id": settings.prefix,
         "request_timeout_ms": REQUEST_TIMEOUT_S * 1000,
         "security_protocol": settings.kafka_security,
-        "ssl_context": ssl_context(settings),
-        "sasl_mechanism": settings.kafka_sasl_mechanism,
+        "ssl_context": context,
+        "sasl_mechanism": "OAUTHBEARER" if tokens else settings.kafka_sasl_mechanism,
         "sasl_plain_username": settings.kafka_username,
         "sasl_plain_password": password and password.get_secret_value(),
+        "sasl_oauth_token_provider": tokens,
     }
+
+
+def librdkafka_options(settings: Settings) -> dict[str, Any]:
+    """The same for confluent-kafka."""
+    ours = client_options(settings)
+    tokens = ours["sasl_oauth_token_provider"]
+    options = {
+        "bootstrap.servers": settings.kafka,
+        "security.protocol": settings.kafka_security,
+        "ssl.ca.location": settings.kafka_ca_file,
+        "ssl.certificate.location": settings.kafka_cert_file,
+        "ssl.key.location": settings.kafka_key_file,
+        "sasl.mechanism": ours["sasl_mechanism"],
+        "sasl.username": ours["sasl_plain_username"],
+        "sasl.password": ours["sasl_plain_password"],
+    }
+    login: dict[str, Any] = {name: str(value) for name, value in options.items() if value}
+    if tokens:
+        login["oauth_cb"] = lambda _: (*tokens.current(), settings.prefix, tokens.extensions())
+    return login
 
 
 def ssl_context(settings: Settings) -> ssl.SSLContext | None:
@@ -57,6 +90,8 @@ def ssl_context(settings: Settings) -> ssl.SSLContext | None:
         return None
     try:
         context = ssl.create_default_context(cafile=settings.kafka_ca_file)
+        # Python's strict mode refuses a CA from plain `openssl req -x509`, which Kafka accepts.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if settings.kafka_cert_file:
             context.load_cert_chain(settings.kafka_cert_file, settings.kafka_key_file)
     except OSError as error:
@@ -71,17 +106,21 @@ def new_consumer(settings: Settings, **options: Any) -> AIOKafkaConsumer:
         "enable_auto_commit": False,
         "isolation_level": "read_committed",
     }
-    return AIOKafkaConsumer(**client_options(settings) | safe | options)
+    consumer = AIOKafkaConsumer(**client_options(settings) | safe | options)
+    harden(consumer._client)
+    return consumer
 
 
 def new_producer(settings: Settings) -> AIOKafkaProducer:
     # Every reader drops repeats, so we do without idempotence, whose failures are permanent.
-    return AIOKafkaProducer(
+    producer = AIOKafkaProducer(
         **client_options(settings),
         acks="all",
         max_batch_size=_BATCH_BYTES,
         max_request_size=MAX_REPORT_BYTES,
     )
+    harden(producer.client)
+    return producer
 
 
 @contextlib.asynccontextmanager
@@ -139,8 +178,11 @@ async def retry_forever[T](
     """Retries on `Unavailable` and on `faults`, with exponential backoff. Logs once a minute."""
 
     def report(state: tenacity.RetryCallState) -> None:
-        if state.outcome and state.attempt_number % 60 == 1:
-            log.warning("retrying", task=name, cause=repr(state.outcome.exception()))
+        fault = state.outcome and state.outcome.exception()
+        if fault and (listener := fault_listener.get()):
+            listener(fault)
+        if state.attempt_number % 60 == 1:
+            log.warning("retrying", task=name, cause=repr(fault))
 
     retrying = tenacity.AsyncRetrying(
         retry=tenacity.retry_if_exception_type((Unavailable, *faults)),

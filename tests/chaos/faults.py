@@ -10,8 +10,8 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewPartitions
 
 from tests.chaos.installation import LONG, PATIENCE_S
-from tests.chaos.redis_nodes import client
 from tests.chaos.traffic import WINDOW_S
+from tests.support.replicas import client
 from tests.support.waiting import wait_for
 
 # Every gap between two side effects of counting, in the order that they happen.

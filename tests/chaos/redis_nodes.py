@@ -5,11 +5,10 @@ import socket
 import socketserver
 import threading
 
-from redis import Redis
-
 from selector.local.ports import HOST
 from selector.local.process import running
 from selector.local.redis import RedisServer
+from tests.support.replicas import client
 from tests.support.waiting import wait_for
 
 SLOTS = 16_384
@@ -24,6 +23,10 @@ class LossyProxy(socketserver.ThreadingTCPServer):
         super().__init__((HOST, 0), _Connection)
         self.target, self.to_lose = (HOST, port), 0
         self.url = f"redis://{HOST}:{self.server_address[1]}"
+
+    def point_at(self, node):
+        """As a name in DNS moves: connections that are open stay where they are."""
+        self.target = HOST, node.port
 
 
 class _Connection(socketserver.BaseRequestHandler):
@@ -48,16 +51,18 @@ class _Connection(socketserver.BaseRequestHandler):
             self.request.shutdown(socket.SHUT_RDWR)
 
 
-def client(node):
-    return Redis(HOST, node.port, single_connection_client=True)
+@contextlib.contextmanager
+def proxy_to(node):
+    with LossyProxy(node.port) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.05,), daemon=True).start()
+        yield proxy
+        proxy.shutdown()
 
 
 @contextlib.contextmanager
 def single(folder):
-    with RedisServer(folder) as node, LossyProxy(node.port) as proxy:
-        threading.Thread(target=proxy.serve_forever, args=(0.05,), daemon=True).start()
+    with RedisServer(folder) as node, proxy_to(node) as proxy:
         yield [node], proxy
-        proxy.shutdown()
 
 
 @contextlib.contextmanager

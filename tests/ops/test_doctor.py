@@ -106,7 +106,7 @@ async def test_the_memory_broker_passes_with_a_warning():
     with memory_broker() as bootstrap:
         settings = fresh_settings(bootstrap, f"redis://{NOWHERE}")
         async with open_cluster(settings) as cluster:
-            await cluster.partition_counts([Topics(settings).control])
+            await cluster.create(Topics(settings).plan(1))
         found = statuses(await check_kafka(settings))
     assert (found["kafka"], found["retention"]) == ("ok", "warn")
 

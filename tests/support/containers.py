@@ -52,5 +52,6 @@ def _container(image, inner_port, port, ready_line):
     from testcontainers.core.container import DockerContainer
     from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
-    container = DockerContainer(image).with_bind_ports(inner_port, (HOST, port))
+    container = DockerContainer(image)
+    container.ports[f"{inner_port}/tcp"] = HOST, port  # `with_bind_ports` binds every address.
     return container.waiting_for(LogMessageWaitStrategy(ready_line))
