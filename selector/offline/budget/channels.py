@@ -12,13 +12,13 @@ from selector.bandit.arrays import Flags, Floats
 from selector.errors import AdpickError, TooLarge
 from selector.limits import MAX_ARMS
 from selector.offline.tables.cells import AMOUNT, COUNT, DAY, NAME, is_blank
-from selector.offline.tables.columns import CAMPAIGN_HEADINGS, CURRENCY, MONEY_UNIT, Column, Labels
+from selector.offline.tables.columns import CAMPAIGNS, CURRENCY, MONEY_UNIT, Column, Labels
 from selector.offline.tables.reader import ReadOptions, Table, read_table
 
 _VALUE = ("conversion value", "conv. value", "total value", "revenue", "purchase* conversion value")
 _OPTIONAL = partial(Column, optional=True, if_blank=np.nan)
 COLUMNS = (
-    Column("channel", NAME, CAMPAIGN_HEADINGS),
+    Column("channel", NAME, CAMPAIGNS),
     Column("spend", AMOUNT, ("cost", "amount spent", "spent"), if_blank=np.nan, adds=True),
     Column("conversions", AMOUNT, ("results", "purchases", "leads"), if_blank=0, adds=True),
     _OPTIONAL("value", AMOUNT, (*_VALUE, "*conversion value", "*conv. value", "results value")),

@@ -17,11 +17,11 @@ from selector.bandit.inference.posterior import Posterior
 from selector.errors import AdpickError, TooLarge
 from selector.limits import MAX_ARMS
 from selector.offline.tables.cells import COUNT, NAME
-from selector.offline.tables.columns import ARM, CAMPAIGN_HEADINGS, Column
+from selector.offline.tables.columns import ARM, CAMPAIGNS, Column
 from selector.offline.tables.reader import ReadOptions, read_table
 
 COLUMNS = (
-    replace(ARM, aliases=(*ARM.aliases, *CAMPAIGN_HEADINGS)),
+    replace(ARM, aliases=(*ARM.aliases, *CAMPAIGNS)),
     Column("impressions", COUNT, ("impr.", "views", "visitors"), adds=True),
     Column("clicks", COUNT, ("link clicks", "clicks (all)"), adds=True, if_blank=0),
 )

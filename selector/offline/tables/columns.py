@@ -39,15 +39,7 @@ class Column:
 
 ARM = Column("arm", NAME, ("variant", "model", "creative", "item id", "action"))
 CLICK = Column("click", FLAG, ("clicked", "clicks"))
-CAMPAIGN_HEADINGS = (
-    "campaign",
-    "campaign name",
-    "ad set name",
-    "ad group",
-    "ad",
-    "ad name",
-    "name",
-)
+CAMPAIGNS = ("campaign", "campaign name", "ad set name", "ad group", "ad", "ad name", "name")
 CURRENCY = Column("currency", NAME, ("currency code", "*currency"), optional=True, if_blank=np.nan)
 
 
@@ -83,7 +75,7 @@ class Header:
 
     def heads(self, name: str) -> Callable[[Cell], bool]:
         heading = self.headings[name]
-        return lambda cell: isinstance(cell, str) and text(cell).strip('"') == heading
+        return lambda cell: isinstance(cell, str) and text(cell) == heading
 
     def position(self, top: Sequence[Sequence[Cell]]) -> int:
         return min(range(len(top)), key=lambda at: (self.missing(top[at]), len(top[at]) == 1))

@@ -27,6 +27,8 @@ Batch = tuple[Ints, list[Labels[Cell]]]  # The numbers of some lines, and their 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 100
 BLOCK_BYTES = 1 << 20
+# Quotes after a space, and the ' that keeps a spreadsheet from running a formula.
+_WRAPPED = r"""^ +"(.*)" *$|^'([=+@'-])"""
 _SPARE_COLUMNS = 8  # A row may end in this many more separators than the header.
 
 
@@ -88,10 +90,7 @@ def _delimited(path: Path, header: Header) -> Iterator[pa.RecordBatch]:
     reading = arrow_csv.ReadOptions(skip_rows=at, column_names=names, encoding=codec)
     as_text = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
     for part in arrow_csv.open_csv(path, reading, parsing, as_text):
-        cells, spare = (
-            _side_by_side(part.columns[: len(row)]),
-            _side_by_side(part.columns[len(row) :]),
-        )
+        cells, spare = map(_side_by_side, (part.columns[: len(row)], part.columns[len(row) :]))
         breaks, marks = (pc.count_substring(cells, sign).to_numpy() for sign in ("\n", mark))
         lines = line + (breaks + 1).cumsum() - breaks - 1
         swallowed = (breaks > 0) & (marks >= len(row) - 1)  # By a quote that is left open.
@@ -102,7 +101,8 @@ def _delimited(path: Path, header: Header) -> Iterator[pa.RecordBatch]:
                 f"headings. Put quotes around any value that holds a {mark!r}, and close each quote"
             )
         line += len(part) + int(breaks.sum())
-        yield part.select(places).add_column(0, "", pa.array(lines))
+        bare = [pc.replace_substring_regex(part.column(at), _WRAPPED, r"\1\2") for at in places]
+        yield pa.record_batch([pa.array(lines), *bare], names=["line", *map(str, places)])
 
 
 def _side_by_side(columns: list[Any]) -> Any:

@@ -38,6 +38,7 @@ def column(saved, kind, cells, separator=";", **said):
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " , "),
+        '"views", "arm", "spend"\n"21400", "Zürich", "1234.5"\n"980", "B", "7"\n',
         CLEAN.replace("\n", ",\n") + ",,,\n  \n",
         CLEAN.replace("ü", "u\u0308"),
         "sep=;\narm;views;spend\nZürich;21.400;1.234,50 €\nB;980;7 €\n",
@@ -136,6 +137,10 @@ def test_a_name_that_only_sounds_like_a_total_is_kept(saved):
 
 def test_unseen_characters_do_not_make_another_name(saved):
     assert values(saved("arm,views,spend\na b,1,1\na\xa0b,1,1\na b\u200b\0,1,1\n"))[0] == ["a b"]
+
+
+def test_a_name_guarded_against_spreadsheets_is_read_back(saved):
+    assert values(saved("arm,views,spend\n'=a,1,1\n''b,5,5\n'90s,9,9\n"))[0] == ["=a", "'b", "'90s"]
 
 
 def test_a_long_log_keeps_every_row_in_order(saved):
