@@ -2,6 +2,8 @@
 
 import functools
 import math
+import shutil
+import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,21 @@ import click
 from selector.cli.output import escape_unprintable
 from selector.offline.printable import printable
 
-file_type = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+class _Table(click.Path):
+    """A pipe is copied to a file first, as the reader goes back to the header."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        path = Path(str(super().convert(value, param, ctx)))
+        if path.is_file() or ctx is None:
+            return path
+        copy = Path(ctx.with_resource(tempfile.TemporaryDirectory()), path.name)
+        with path.open("rb") as source, copy.open("wb") as target:
+            shutil.copyfileobj(source, target)
+        return copy
+
+
+file_type = _Table(exists=True, dir_okay=False)
 
 _READING = {
     "decimal": click.option(

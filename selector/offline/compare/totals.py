@@ -1,6 +1,7 @@
 """Beta-Binomial comparison of arms from their totals, with a uniform prior.
 
-The service approximates these integrals to be quick. Here they are exact, even with no clicks.
+The integrals are the service's. Here they run on a finer grid and, unless the arms are many, over
+exact Beta distributions in place of its three-moment approximation.
 """
 
 import itertools
@@ -13,6 +14,7 @@ from scipy.special import betainc, betaincinv, ndtr
 
 from selector.analysis.report.schema import ArmReport, Curve
 from selector.bandit.arrays import Floats
+from selector.bandit.inference.comparison import standing, value_remaining
 from selector.bandit.inference.posterior import Posterior
 from selector.errors import AdpickError, TooLarge
 from selector.limits import MAX_ARMS
@@ -26,8 +28,9 @@ COLUMNS = (
     Column("clicks", COUNT, ("link clicks", "clicks (all)"), adds=True, if_blank=0),
 )
 PAIRED_ARMS = 40  # Of more arms than this, only the likeliest to be best are paired.
-_LEVELS = ndtr(np.linspace(-6, 6, 301))
-_LIFT_DRAWS = 20_000
+_SCORES = np.linspace(-6, 6, 301)
+_DRAWS = 20_000
+_MOST_DRAWS = 100_000  # Of all arms together. An exact one takes a few microseconds.
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,20 @@ class Totals:
     names: list[str]
     impressions: Floats
     clicks: Floats
+
+
+class _Beta(Posterior):
+    @property
+    def parameters(self) -> tuple[Floats, Floats]:
+        """Each is [K, 1]."""
+        size = self.mean * (1 - self.mean) / self.sd**2 - 1
+        return (self.mean * size)[:, None], ((1 - self.mean) * size)[:, None]
+
+    def below(self, rates: Floats) -> Floats:
+        return np.asarray(betainc(*self.parameters, rates))
+
+    def at(self, scores: Floats) -> Floats:
+        return np.asarray(betaincinv(*self.parameters, ndtr(scores)))
 
 
 class Pair(Struct):
@@ -81,11 +98,15 @@ def read_totals(path: Path, reading: ReadOptions) -> Totals:
 def compare(totals: Totals) -> Comparison:
     names, impressions, clicks = totals.names, totals.impressions, totals.clicks
     alpha, beta = 1 + clicks, 1 + impressions - clicks
-    posterior = Posterior.beta(alpha, alpha + beta)
-    pbest, best_rate = _best(alpha, beta)
-    ranked = np.argsort(-pbest, kind="stable")
-    count = int(np.clip(4_000_000 // len(names), 2000, 400_000))
-    draws = np.random.default_rng(0).beta(alpha, beta, (count, len(names)))
+    exact = _Beta.beta(alpha, alpha + beta)
+    posterior = exact if len(names) <= PAIRED_ARMS else Posterior.beta(alpha, alpha + beta)
+    ranks = standing(posterior, scores=_SCORES)
+    pbest, best_rate, ranked = (
+        ranks.pbest,
+        float(ranks.best),
+        np.argsort(-ranks.pbest, kind="stable"),
+    )
+    count = int(np.clip(_MOST_DRAWS // len(names), 2000, _DRAWS))
     curves = np.stack([posterior.mean, posterior.sd, alpha, beta], axis=1).tolist()
     arms = [
         ArmReport(
@@ -99,40 +120,26 @@ def compare(totals: Totals) -> Comparison:
             probability=float(pbest[i]),
             posterior=Curve("beta", *curves[i]),
         )
-        for i, (low, high) in enumerate(
-            betaincinv(alpha[:, None], beta[:, None], [0.025, 0.975]).tolist()
-        )
+        for i, (low, high) in enumerate(exact.interval().tolist())
     ]
     paired = sorted(ranked[:PAIRED_ARMS], key=lambda i: -posterior.mean[i])
     return Comparison(
         arms=arms,
         leader=names[ranked[0]],
-        value_remaining=float(np.quantile(draws.max(axis=1) / draws[:, ranked[0]] - 1, 0.95)),
-        pairs=_pairs(
-            [names[i] for i in paired], alpha[paired], beta[paired], draws[:_LIFT_DRAWS].T[paired]
-        ),
+        value_remaining=float(value_remaining(posterior, ranks.leader, count=count)),
+        pairs=_pairs([names[i] for i in paired], alpha[paired], beta[paired]),
     )
 
 
-def _best(alpha: Floats, beta: Floats) -> tuple[Floats, float]:
-    """Each arm's chance of having the highest rate, and the mean of that highest rate."""
-    highs = betaincinv(alpha, beta, _LEVELS[-1])
-    low = betaincinv(alpha, beta, _LEVELS[0]).max()
-    contends = highs > low
-    # Every contender starts below `low`, so a narrow one lies close to it: space the grid so.
-    near, far = (highs[contends] - low).min() / 100, highs.max() - low
-    grid = low + np.append(0, np.geomspace(near, far, int(150 * np.log(far / near))))
-    below = betainc(alpha[contends, None], beta[contends, None], grid).clip(1e-300)
-    all_below = below.prod(axis=0)
-    hazards = np.diff(np.log(below)).clip(0)
-    pbest = np.zeros(len(alpha))
-    pbest[contends] = hazards @ (np.diff(all_below).clip(0) / hazards.sum(axis=0).clip(1e-200))
-    return pbest / pbest.sum(), float(low + np.trapezoid(1 - all_below, grid))
+def _central(draws: Floats) -> tuple[float, float]:
+    low, high = np.quantile(draws, [0.025, 0.975])
+    return float(low), float(high)
 
 
-def _pairs(names: list[str], alpha: Floats, beta: Floats, draws: Floats) -> list[Pair]:
+def _pairs(names: list[str], alpha: Floats, beta: Floats) -> list[Pair]:
+    draws = np.random.default_rng(0).beta(alpha, beta, (_DRAWS, len(names))).T
     means = alpha / (alpha + beta)
-    grid = np.unique(betaincinv(alpha[:, None], beta[:, None], _LEVELS))
+    grid = np.unique(betaincinv(alpha[:, None], beta[:, None], ndtr(_SCORES)))
     edges = betainc(alpha[:, None], beta[:, None], grid)
     below = (edges[:, 1:] + edges[:, :-1]) / 2
     beats = np.diff(edges) @ below.T
@@ -143,7 +150,7 @@ def _pairs(names: list[str], alpha: Floats, beta: Floats, draws: Floats) -> list
             against=names[j],
             probability=float(beats[i, j]),
             lift=float(means[i] / means[j] - 1),
-            lift_interval=tuple(np.quantile(draws[i] / draws[j] - 1, [0.025, 0.975]).tolist()),
+            lift_interval=_central(draws[i] / draws[j] - 1),
             expected_loss=float(losses[i, j]),
             expected_loss_against=float(losses[j, i]),
         )

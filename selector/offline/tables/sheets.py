@@ -89,6 +89,7 @@ def _delimited(path: Path, header: Header) -> Iterator[pa.RecordBatch]:
     parsing.ignore_empty_lines, parsing.pad_short_rows = False, True
     reading = arrow_csv.ReadOptions(skip_rows=at, column_names=names, encoding=codec)
     as_text = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+    part: Any
     for part in arrow_csv.open_csv(path, reading, parsing, as_text):
         cells, spare = map(_side_by_side, (part.columns[: len(row)], part.columns[len(row) :]))
         breaks, marks = (pc.count_substring(cells, sign).to_numpy() for sign in ("\n", mark))

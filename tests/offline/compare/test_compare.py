@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -101,6 +103,14 @@ def test_a_name_that_the_output_cannot_encode_is_escaped(saved):
     table = saved(ABC.replace("B,", "秋,"))
     shown = CliRunner(charset="cp1252").invoke(main, ["report", str(table)], catch_exceptions=False)
     assert "\\u79cb > A" in shown.stdout and "The leader is '\\u79cb'" in shown.stdout
+
+
+def test_a_table_may_come_through_a_pipe(adpick):
+    source, sink = os.pipe()
+    with os.fdopen(sink, "w") as pipe:
+        pipe.write(ABC)
+    with os.fdopen(source):
+        assert adpick.json("report", f"/dev/fd/{source}")["leader"] == "B"
 
 
 def test_a_plot_that_cannot_be_written_is_a_plain_error(adpick, saved, tmp_path):
