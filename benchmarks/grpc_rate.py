@@ -12,6 +12,7 @@ from benchmarks.rig.traffic import many
 from selector.local.ports import HOST, free_port
 
 CALLERS = 2
+STREAM = "adpick, SelectStream"
 
 
 def run(rig):
@@ -25,8 +26,12 @@ def run(rig):
             peer = exits.enter_context(measured(GrpcPeer(kind, rig.folder)))
             measures[f"bare grpcio handler, {kind}"] = partial(_rate, peer, peer.address, calls)
         measures["adpick, batches of 100"] = partial(ours, calls // 10, 100)
+        measures[STREAM] = partial(ours, 4 * calls, 0)
         samples = in_turn(rig.rounds, measures)
-    figures = [Figure(name, "decisions/CPU-s", rates) for name, rates in samples.items()]
+    figures = [
+        Figure(name, "decisions/CPU-s", rates, at_least=25_000 if name == STREAM else None)
+        for name, rates in samples.items()
+    ]
     yield from figures
     best = max(figures[1:3], key=lambda figure: figure.median)
     yield ratio("adpick / the faster bare handler", figures[0], best, at_least=0.8)
@@ -38,4 +43,4 @@ def _rate(server, address, calls, batch=1):
     callers = [subprocess.Popen(command) for _ in range(CALLERS)]
     exit_codes = [caller.wait() for caller in callers]
     check(not any(exit_codes), "a gRPC caller failed")
-    return CALLERS * calls * batch / (cpu_s(server) - before)
+    return CALLERS * calls * (batch or 1) / (cpu_s(server) - before)

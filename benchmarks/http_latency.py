@@ -1,8 +1,9 @@
 """HTTP select's latency at half of its peak rate, while events keep changing the policy.
 
-The worker, Redis and Kafka share cores with the load generator. So that their time slices are not
-taken for a server's latency, the generator and each server run at real-time priority, if this user
-may set it. The bare handler's figure is the floor, and the same events flow for the peers.
+The worker, Redis and Kafka share cores with the load generator, so at ordinary priority their time
+slices count as a server's latency. Each figure is taken again with the generator and the servers at
+real-time priority, if this user may set it. The bare handler's is the floor, and the same events
+flow for the peers.
 """
 
 import contextlib
@@ -34,19 +35,22 @@ def run(rig):
         adpick.await_reported(sent := Traffic(adpick.settings, EXPERIMENTS).send(10_000))
         half, peer_peak = _peak(rig, ours) / 2, _peak(rig, fastapi)
         peer_rate = min(half, NEAR_PEAK * peer_peak)
+        bare_rate = min(half, NEAR_PEAK * _peak(rig, bare))
         loads = {
             f"adpick at {half:,.0f}/s, half its peak": partial(_learning, rig, ours, half),
             f"FastAPI + MABWiser at {peer_rate:,.0f}/s": partial(_ms, rig, fastapi, peer_rate),
-            f"bare ASGI handler at {half:,.0f}/s": partial(_ms, rig, bare, half),
+            f"bare ASGI handler at {bare_rate:,.0f}/s": partial(_ms, rig, bare, bare_rate),
             f"adpick at the peer's {peer_rate:,.0f}/s": partial(_learning, rig, ours, peer_rate),
         }
         with streaming(adpick, EXPERIMENTS, EVENTS_PER_S, 300) as stream:
+            samples = {"ordinary priority": in_turn(rig.rounds, loads)}
             with _urgent(0, ours.pid, fastapi.pid, bare.pid) as urgent:
-                samples = in_turn(2 * rig.rounds - 1, loads)
+                samples |= {"real-time": in_turn(rig.rounds, loads)} if urgent else {}
             stream.finish(sent)
         adpick.await_counted(sent)
     yield Figure("real-time priority (1 if it could be set)", "", [int(urgent)])
-    yield from _figures(samples)
+    for priority, each in samples.items():
+        yield from _figures(priority, each)
 
 
 @contextlib.contextmanager
@@ -66,13 +70,14 @@ def _urgent(*pids):
         schedule(os.SCHED_OTHER, 0)
 
 
-def _figures(samples):
+def _figures(priority, samples):
     tails = []
-    for name, rounds in samples.items():
-        medians, p99s = zip(*rounds, strict=True)
+    for load, rounds in samples.items():
+        name, (medians, p99s) = f"{priority}: {load}", zip(*rounds, strict=True)
         tails.append(Figure(f"{name}: p99", "ms", p99s, at_most=None if tails else 1))
         yield from (Figure(f"{name}: p50", "ms", medians), tails[-1])
-    yield ratio("p99 at half our peak / FastAPI + MABWiser's", tails[0], tails[1], at_most=0.5)
+    name = f"{priority}: p99 at half our peak / FastAPI + MABWiser's"
+    yield ratio(name, tails[0], tails[1], at_most=0.5)
 
 
 def _peak(rig, server):

@@ -1,4 +1,7 @@
-"""Sticky, eligible-subset, contextual and candidate requests, at a usual size and ten times it."""
+"""Sticky, eligible-subset, contextual and candidate requests, at a usual size and ten times it.
+
+Cold requests bring a new list or context. Warm ones repeat a few, and their first use is timed too.
+"""
 
 import itertools
 import random
@@ -11,7 +14,8 @@ from benchmarks.rig.traffic import spec
 from benchmarks.rig.wrk import peak_rate
 from selector import Client
 
-LISTS = 200
+REPEATED = 200
+NEW = 60_000  # Several times what a process remembers, so that each is computed.
 FEATURES = [
     {"name": "device", "categories": ["phone", "tablet", "desktop"]},
     {"name": "hour", "min": 0, "max": 24},
@@ -20,7 +24,7 @@ FEATURES = [
 ]
 
 
-def _context():
+def new_context():
     numbers = {f["name"]: round(random.uniform(f["min"], f["max"]), 1) for f in FEATURES[1:]}
     return {"device": random.choice(FEATURES[0]["categories"]), **numbers}
 
@@ -29,15 +33,13 @@ def _sticky(arms):
     return spec(arms, sticky=True), [{"unit": f"visitor-{n}"} for n in range(10_000)]
 
 
-def _eligible(arms):
-    """Targeting rules give a limited number of lists, and a server remembers their odds."""
+def _eligible(count, arms):
     made = spec(arms)
-    return made, [{"arms": random.sample(made["arms"], arms // 2)} for _ in range(LISTS)]
+    return made, [{"arms": random.sample(made["arms"], arms // 2)} for _ in range(count)]
 
 
-def _contextual(arms):
-    """More contexts than a server remembers, so that each is computed."""
-    return spec(arms, features=FEATURES), [{"context": _context()} for _ in range(60_000)]
+def _contextual(count, arms):
+    return spec(arms, features=FEATURES), [{"context": new_context()} for _ in range(count)]
 
 
 def _candidates(count):
@@ -51,8 +53,10 @@ def _candidates(count):
 
 KINDS = {
     "sticky, {} arms": (_sticky, 4),
-    "half of {} arms eligible": (_eligible, 10),
-    "contextual, {} arms": (_contextual, 4),
+    "half of {} arms eligible, cold": (partial(_eligible, NEW), 20),
+    "half of {} arms eligible, warm": (partial(_eligible, REPEATED), 20),
+    "contextual, {} arms, cold": (partial(_contextual, NEW), 4),
+    "contextual, {} arms, warm": (partial(_contextual, REPEATED), 4),
     "{:,} candidates": (_candidates, 100),
 }
 
@@ -64,7 +68,7 @@ def run(rig):
         made, requests = make(size)
         experiments[name := f"slot-{number}"] = made | {"practical_difference": 0.1}
         bodies[kind.format(size)] = [{"experiment": name, **request} for request in requests]
-    contexts = [_context() for _ in range(50)]
+    contexts = [new_context() for _ in range(50)]
     with (
         rig.trained(experiments, rig.size(50_000, 10_000), contexts) as adpick,
         measured(adpick.server) as server,
@@ -84,7 +88,6 @@ def _figures(rig, interface, unit, rate, bodies):
 
 
 def _sdk_rate(client, seconds, bodies):
-    for body in bodies[:LISTS]:  # Another kind's turn may have emptied the cache of odds.
-        check(client.select(**body).arm.startswith("model-"), "the SDK chose no arm")
+    check(client.select(**bodies[0]).arm.startswith("model-"), "the SDK chose no arm")
     requests = itertools.cycle(random.sample(bodies, len(bodies)))
     return call_rate(lambda: client.select(**next(requests)), seconds)

@@ -1,7 +1,9 @@
 """The HTTP and gRPC peers as processes."""
 
 import socket
+import subprocess
 import sys
+from pathlib import Path
 
 from selector.local.ports import HOST, free_port
 from selector.local.process import Process
@@ -22,7 +24,7 @@ class _Listener(Process):
     def __init__(self, name, folder):
         self.port = free_port()
         self.address = f"{HOST}:{self.port}"
-        super().__init__(name, [sys.executable, "-m", *self.arguments(name)], folder)
+        super().__init__(name, self.arguments(name), folder)
 
     def is_ready(self):
         with socket.socket() as probe:
@@ -38,14 +40,30 @@ class HttpPeer(_Listener):
 
     def arguments(self, name):
         app = f"{__package__}.{name}:app"
-        return ["uvicorn", app, f"--host={HOST}", f"--port={self.port}", "--lifespan=off", *UVICORN]
+        flags = f"--host={HOST}", f"--port={self.port}", "--lifespan=off", *UVICORN
+        return [sys.executable, "-m", "uvicorn", app, *flags]
+
+
+class GoPeer(HttpPeer):
+    """The Go runtime sees that it has one core, and sets GOMAXPROCS to match."""
+
+    def __init__(self, folder):
+        self._program = folder.absolute() / "go_http.bin"
+        source = Path(__file__).with_name("go_http")
+        subprocess.run(
+            ["go", "build", "-buildvcs=false", "-o", self._program], cwd=source, check=True
+        )
+        super().__init__("go_http", folder)
+
+    def arguments(self, name):
+        return [str(self._program), self.address]
 
 
 class GrpcPeer(_Listener):
     """Named after its kind of server."""
 
     def arguments(self, name):
-        return [f"{__package__}.bare_grpc", name, self.address]
+        return [sys.executable, "-m", f"{__package__}.bare_grpc", name, self.address]
 
 
 def http_peers(folder):

@@ -17,3 +17,13 @@ def call_rate(function, seconds):
                 function()
             calls += _CALLS_PER_LOOK
         return calls / (time.process_time() - began)
+
+
+def rate_over(function, arguments, finish=lambda: None):
+    """The same, for one call with each argument, and then one to `finish`."""
+    with measured_core():
+        began = time.process_time()
+        for argument in arguments:
+            function(argument)
+        finish()
+        return len(arguments) / (time.process_time() - began)

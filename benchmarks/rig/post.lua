@@ -3,7 +3,7 @@ local requests, sent = {}, 0
 
 function init(args)
   for body in io.lines(args[1]) do
-    requests[#requests + 1] = wrk.format("POST", nil, {["Content-Type"] = "application/json"}, body)
+    requests[#requests + 1] = wrk.format("POST", nil, nil, body)
   end
 end
 

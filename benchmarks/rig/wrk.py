@@ -16,12 +16,15 @@ from selector.local.cache import from_conda_forge
 CONNECTIONS = 32
 
 
-def peak_rate(url, bodies, seconds):
+def peak_rate(url, bodies, seconds, token=None):
     """Requests a second. One reply is read in full, and every status is checked."""
-    _check_reply(url, bodies[0])
+    headers = {"Content-Type": "application/json"}
+    headers |= {"Authorization": f"Bearer {token}"} if token else {}
+    _check_reply(url, bodies[0], headers)
     program = shutil.which("wrk") or from_conda_forge("wrk", "wrk") / "bin/wrk"
     script = Path(__file__).with_name("post.lua")
     flags = ["-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "--timeout=30s", "-s", script]
+    flags += [f"--header={name}: {value}" for name, value in headers.items()]
     shuffled = random.sample(bodies, len(bodies))  # Or each run would repeat the last one's.
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(msgspec.json.Encoder().encode_lines(shuffled))
@@ -31,8 +34,9 @@ def peak_rate(url, bodies, seconds):
     return summary["requests"] / summary["seconds"]
 
 
-def _check_reply(url, body):
-    reply = httpx.post(url, json=body, trust_env=False, timeout=60).raise_for_status().json()
+def _check_reply(url, body, headers):
+    response = httpx.post(url, json=body, headers=headers, trust_env=False, timeout=60)
+    reply = response.raise_for_status().json()
     decisions = reply.get("decisions", [reply])
     check(len(decisions) == len(body.get("requests", [body])), f"{url} left out decisions")
     check(all("arm" in decision for decision in decisions), f"{url} answered {reply}")
