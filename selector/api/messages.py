@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from selector.events.schema import Click, Impression
+from selector.events.schema import Click, Impression, OutcomeEvent
 from selector.experiments.experiment import Experiment, Name
 from selector.limits import MAX_BATCH
 from selector.policy.messages import Decision, SelectRequest
@@ -26,13 +26,15 @@ class Decisions(Struct):
 class Events(Struct, forbid_unknown_fields=True):
     impressions: Annotated[list[Impression], _BATCH] | None = None
     clicks: Annotated[list[Click], _BATCH] | None = None
+    outcomes: Annotated[list[OutcomeEvent], _BATCH] | None = None
 
 
-class Accepted(Struct):
+class Accepted(Struct, omit_defaults=True):
     """How many events Kafka has acknowledged."""
 
     impressions: int
     clicks: int
+    outcomes: int = 0
 
 
 class ArmChoice(Struct, forbid_unknown_fields=True):

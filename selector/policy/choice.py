@@ -119,15 +119,16 @@ class Policy:
             check_context(request.context, request.slots or 1)
             if self._context_matters:
                 context = features.encode(self.document.features, request.context)
-        key = (self._identity, None if request.arms is None else tuple(request.arms), context)
+        eligible = None if request.arms is None else frozenset(map(self._rows.get, request.arms))
+        key = (self._identity, eligible, context)
         sampler = CACHE.get(key)
         if sampler is None:
-            if request.arms is not None:
-                rows = _known(set(map(self._rows.get, request.arms)))
+            if eligible is not None:
+                rows = _known(eligible)
             if self.document.archived or not rows:
                 raise self._conflict()
             sampler = self._build_sampler(rows, self._propensities.among(rows, context))
-            CACHE.add(key, sampler, len(request.arms or rows))
+            CACHE.add(key, sampler, len(rows))
         return sampler
 
     def _conflict(self) -> Conflict:
@@ -185,9 +186,8 @@ class Policy:
         return rows
 
 
-def _known(rows: set[Any]) -> list[int]:
-    rows.discard(None)
-    return sorted(rows)
+def _known(rows: frozenset[Any]) -> list[int]:
+    return sorted(rows - {None} if None in rows else rows)
 
 
 def _ad(decision: Decision, slot: int, ranked: Ranked) -> Ad:

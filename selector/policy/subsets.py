@@ -1,74 +1,123 @@
-"""Win chances among any list of eligible arms, from one sort of all the arms' rates."""
+"""Win chances among any list of eligible arms, from one sort of all the arms' rates.
+
+Going down the rates, each is a step of its arm. A step has a chance that the draw passes it, and a
+weight: its arm wins the weight times the chance of having passed every step so far. Neither depends
+on which arms are eligible, so a request needs only a running product over its own arms' steps.
+"""
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
-from selector.bandit.arrays import Floats
+from selector.bandit.arrays import Floats, Ints
+from selector.bandit.matching import _quadrature as quadrature
 from selector.bandit.matching import win_chances
 
 _NEGLIGIBLE = 5e-10  # The chance that may be left out: half the tolerance in docs/policy.md.
-_MAX_SORTED = 2**17  # Rates. Sorting more would hold up one request for over 10 ms.
-_SORT_COST = 3  # Of sorting one position, in scans of one.
-_LAST_RANK = 1e-30  # In place of 0, so that it can be divided by.
+_MAX_STEPS = 2**17  # Sorting more would hold up one request for over 10 ms.
+_MAX_NODES = 32  # As `win_chances` has.
+_SORT_COST = 8  # Of sorting one step, in picks of one.
+_NEVER = 1e-30  # In place of a chance of 0, so that it can be divided by.
 
 
 class SortedRates:
-    """Gives what `win_chances` gives for some rows of `rates`, with no sort for each request.
-
-    Going down the rates of the eligible arms, a rate with r smaller ones in its arm is passed with
-    a chance of r / (r + 1). It wins with 1 / r times the chance of passing it and all above it.
-    """
+    """Gives what `win_chances` gives for some rows of `rates`."""
 
     def __init__(self, rates: Floats) -> None:
         self._rates = rates
-        self._arms, self._replicates = rates.shape
-        self._untied = 0  # How many rates there are above the highest that two arms share.
-        if rates.size <= _MAX_SORTED:
-            self._sort()
-
-    def _sort(self) -> None:
-        flat = np.sort(self._rates, axis=1).ravel()
-        order = np.argsort(flat, kind="stable")[::-1]
-        self._owners, ranks = np.divmod(order, self._replicates)
-        self._odds = 1 / np.maximum(ranks, _LAST_RANK)
-        self._passes = 1 / (1 + self._odds)
-        self._positions = np.empty(self._rates.shape, np.int32)  # They sort faster.
-        self._positions.flat[order] = np.arange(len(order))
-        values = flat[order]
-        tied = values[1:][(values[1:] == values[:-1]) & (self._owners[1:] != self._owners[:-1])]
-        self._untied = int(np.count_nonzero(values > tied.max(initial=-np.inf)))
-        # For each length of list: how far down it usually has to go, with a margin.
-        fallen = -np.log(np.maximum(self._passes, 0.5)).cumsum()
-        needed = -1.2 * math.log(_NEGLIGIBLE) * self._arms / np.arange(1, self._arms + 1)
-        depths = np.minimum(np.searchsorted(fallen, needed) + 1, self._untied)
-        self._depths: list[int] = depths.tolist()
+        self._arms = len(rates)
+        self._depths: list[int] = []  # By the length of a list: the steps that it usually needs.
+        if rates.size <= _MAX_STEPS and (steps := _steps(*_distinct(rates))):
+            self._owners, self._passes, self._weights = steps
+            fallen = -np.log(np.maximum(self._passes, 0.5)).cumsum()
+            needed = -1.2 * math.log(_NEGLIGIBLE) * self._arms / np.arange(1, self._arms + 1)
+            self._depths = (np.searchsorted(fallen, needed) + 1).tolist()
 
     def wins(self, rows: Sequence[int]) -> list[float]:
-        if self._untied:
-            depth = self._depths[len(rows) - 1]
-            if depth < _SORT_COST * len(rows) * self._replicates:
-                flags = bytearray(self._arms)
-                for row in rows:
-                    flags[row] = 1
-                eligible = np.frombuffer(flags, np.bool_).take(self._owners[:depth], mode="wrap")
-                if wins := self._wins(eligible.nonzero()[0], rows):
-                    return wins
-            points = self._positions.take(rows, axis=0).ravel()
-            points.sort()
-            if wins := self._wins(points[: points.searchsorted(self._untied)], rows):
-                return wins
-        chances: list[float] = win_chances(self._rates.take(rows, axis=0)).tolist()
-        return chances
-
-    def _wins(self, points: NDArray[np.integer], rows: Sequence[int]) -> list[float] | None:
-        """None if the draw may well be decided below the last of `points`."""
-        passed = np.multiply.accumulate(self._passes[points])
-        if not len(points) or passed[-1] > _NEGLIGIBLE:
-            return None
-        passed *= self._odds[points]
-        totals = np.bincount(self._owners[points], passed, self._arms)
-        wins: list[float] = totals.take(rows).tolist()
+        if not self._depths:
+            chances: list[float] = win_chances(self._rates.take(rows, axis=0)).tolist()
+            return chances
+        steps = self._first_steps(rows)
+        passed = np.multiply.accumulate(self._passes[steps])
+        if not len(steps) or passed[-1] > _NEGLIGIBLE:
+            steps = self._all_steps(rows)
+            passed = np.multiply.accumulate(self._passes[steps])
+        passed *= self._weights[steps]
+        wins: list[float] = np.bincount(self._owners[steps], passed, self._arms).take(rows).tolist()
         return wins
+
+    def _first_steps(self, rows: Sequence[int]) -> Ints:
+        """Those that the list should need. Picking them out is the faster way for a long list."""
+        depth = self._depths[len(rows) - 1]
+        if depth > _SORT_COST * len(rows) * self._rates.shape[1]:
+            return self._all_steps(rows)
+        eligible = bytearray(self._arms)
+        for row in rows:
+            eligible[row] = True
+        return np.frombuffer(eligible, np.bool_)[self._owners[:depth]].nonzero()[0]
+
+    def _all_steps(self, rows: Sequence[int]) -> Ints:
+        steps = np.concatenate([self._steps_of[row] for row in rows])
+        steps.sort()
+        return steps
+
+    @cached_property
+    def _steps_of(self) -> list[Ints]:
+        ends = np.bincount(self._owners).cumsum().tolist()
+        by_arm = np.argsort(self._owners, kind="stable")
+        return [by_arm[start:end] for start, end in pairwise([0, *ends])]
+
+
+def _distinct(rates: Floats) -> tuple[Ints, Floats, Ints]:
+    """Each arm's distinct rates, highest first: the arm, the hazard and the rate's place.
+
+    The hazard is the chance that the arm draws the rate if it drew none higher. Ties share a place.
+    """
+    flat = np.sort(rates, axis=1).ravel()
+    order = np.argsort(flat, kind="stable")[::-1]
+    owners, ranks = np.divmod(order, rates.shape[1])
+    values = flat[order]
+    lower = np.append(True, values[1:] != values[:-1])
+    firsts = np.flatnonzero(lower | (np.diff(owners, prepend=-1) != 0))
+    hazards = np.diff(firsts, append=len(order)) / (ranks[firsts] + 1)
+    return owners[firsts], hazards, lower[firsts].cumsum()
+
+
+def _steps(owners: Ints, hazards: Floats, places: Ints) -> tuple[Ints, Floats, Floats] | None:
+    """The arm, the chance of passing and the weight of each step. None if there are too many."""
+    tied = np.bincount(places)[places]
+    nodes = np.minimum((tied + 1) // 2, _MAX_NODES) * (tied > 1)
+    if (2 * nodes + 1).sum() > _MAX_STEPS:
+        return None
+    parts = []
+    for count in np.unique(nodes).tolist():
+        some = nodes == count
+        passes, weights = _stages(hazards[some, None], count)
+        stages = places[some, None] * (2 * _MAX_NODES + 1) + np.arange(2 * count + 1)
+        parts.append((stages, owners[some].repeat(2 * count + 1), passes, weights))
+    stages, owners, passes, weights = (
+        np.concatenate(each, None) for each in zip(*parts, strict=True)
+    )
+    order = np.argsort(stages, kind="stable")
+    return owners[order], passes[order], weights[order]
+
+
+def _stages(hazards: Floats, nodes: int) -> tuple[Floats, Floats]:
+    """A rate that no other arm has is one step. A tie takes the integral in docs/policy.md.
+
+    For each node t, every tied arm steps down to a chance of 1 − t × hazard, and then each takes
+    its term in a step that all pass. Last, they step down to 1 − hazard.
+    """
+    passing = np.maximum(1 - hazards, _NEVER)
+    if not nodes:
+        return passing, hazards / passing
+    points, node_weights = quadrature(nodes)
+    levels = np.hstack([1 - hazards * np.append(0, points), passing])
+    passes = np.ones((len(hazards), 2 * nodes + 1))
+    weights = np.zeros_like(passes)
+    passes[:, ::2] = levels[:, 1:] / levels[:, :-1]
+    weights[:, 1::2] = node_weights / 2 * hazards / levels[:, 1:-1]
+    return passes, weights
