@@ -1,40 +1,34 @@
-"""Reads events from records in any JSON layout, through a field mapping and a filter."""
+"""Reads events from records of any layout, through a field mapping and a filter."""
 
 import contextlib
-import re
-from collections.abc import Callable
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import msgspec
-import orjson
-
-from selector.errors import AdpickError
+from selector.events.formats import Parser
+from selector.events.formats.json import parse_leniently
+from selector.events.paths import Path, find, split
 from selector.events.schema import (
+    EVENT_TYPES,
     BadEvent,
-    Click,
+    Event,
     EventKind,
-    Impression,
     check_size,
     convert,
     decode_click,
     decode_impression,
+    decode_outcome,
 )
+from selector.events.syntax import Terms, parse_filter, parse_mapping, paths_of, spelled
+from selector.limits import MAX_SLOTS
 
-Reader = Callable[[bytes], Impression | Click | None]
-"""Gives None for other traffic, and raises `RejectedEvent` for an event that it cannot read."""
+type Reading = Event | list[Event | RejectedEvent | None] | None
+"""None is other traffic. A list has an entry for each impression that the record lists."""
 
-_CONSTANT = r"'[^']*'|\"[^\"]*\""
-_PATH = r"[^\s'\",+=|!]+"
-_TERM = rf"(?:{_CONSTANT}|{_PATH})"
-_ASSIGNMENT = re.compile(rf"\s*({_PATH})\s*=\s*({_TERM}(?:\s*\+\s*{_TERM})*)\s*(?:,|$)")
-_CONDITION = re.compile(rf"\s*({_PATH})\s*(!?=)\s*({_TERM}(?:\s*\|\s*{_TERM})*)\s*(?:,|$)")
-_BETWEEN_FIELDS = "\x1f"  # ASCII unit separator, so that 1 + 23 and 12 + 3 are different ids.
-_NUMBERS = ("probability", "value")
-_FEATURE = "context."
+Reader = Callable[[bytes], Reading]
+"""Raises `RejectedEvent` for a record that it cannot read."""
 
-_Terms = list[str | list[str]]
-"""What a field is put together from: a constant is a string, and a path a list of steps."""
+_NUMBERS = ("probability", "value", "bid", "importance", "rival_weight")
 
 
 class RejectedEvent(BadEvent):
@@ -47,161 +41,192 @@ class RejectedEvent(BadEvent):
         self.decision_id = str(decision_id) if readable else None
 
 
-@dataclass(frozen=True)
-class Condition:
-    path: list[str]
-    values: frozenset[str]
-    negated: bool
-
-    def holds(self, record: Any) -> bool:
-        value = _find(record, self.path)
-        text = value if isinstance(value, str) else None
-        if not isinstance(value, str | list | dict):
-            text = orjson.dumps(value).decode()
-        return (text in self.values or ("*" in self.values and value is not None)) != self.negated
-
-
 class EventMapping:
-    """How one kind of event is written on a topic."""
+    """How one kind of event is written on a topic. A field that it leaves out keeps its name."""
 
     def __init__(self, kind: EventKind, mapping: str | None, conditions: str | None) -> None:
-        self.kind = kind
-        self._type: Any = Impression if kind == "impression" else Click
-        self._fields = _parse_mapping(mapping or "", kind, self._type.__struct_fields__)
-        self._required = [each.name for each in msgspec.structs.fields(self._type) if each.required]
-        self._features = {
-            name.removeprefix(_FEATURE): self._fields.pop(name)
-            for name in list(self._fields)
-            if name.startswith(_FEATURE)
-        }
-        self.conditions = _parse_filter(conditions or "", kind)
+        self.kind, self._type, setting = kind, EVENT_TYPES[kind], f"ADPICK_{kind.upper()}S"
+        names = self._type.__struct_fields__
+        self.mapped = parse_mapping(mapping or "", f"{setting}_MAP", names)
+        self.conditions = parse_filter(conditions or "", f"{setting}_FILTER")
+        self._terms: dict[str, Terms] = {name: [(name,)] for name in names}
+        self._terms |= self.mapped
+        self._constants: dict[str, str] = {}
+        self._paths: list[tuple[str, Path]] = []
+        self._joins: list[tuple[str, Terms]] = []
+        self._objects: dict[str, list[tuple[str, Terms]]] = {}
+        for name, terms in self.mapped.items():
+            match name.partition("."), terms:
+                case (field, ".", key), _:
+                    self._objects.setdefault(field, []).append((key, terms))
+                case _, [str(constant)]:
+                    self._constants[name] = constant
+                case _, [tuple(path)]:
+                    self._paths.append((name, path))
+                case _:
+                    self._joins.append((name, terms))
+        # The lists that an impression's id passes through are lists of impressions.
+        self._id_paths = paths_of(self._terms["decision_id"]) if kind == "impression" else []
+        roots = {path[0] for path in self._id_paths}
+        self._of_item = [each for each in self.conditions if each.path[0] in roots]
+        self._of_record = [each for each in self.conditions if each.path[0] not in roots]
 
-    def matches(self, record: Any) -> bool:
-        return all(condition.holds(record) for condition in self.conditions)
+    def paths(self) -> list[Path]:
+        """All that it looks at in a record."""
+        fields = [path for terms in self._terms.values() for path in paths_of(terms)]
+        return fields + [each.path for each in self.conditions]
 
-    def read(self, record: Any) -> Impression | Click:
-        fields = _extract(record, self._fields)
-        if self._features:
-            fields["context"] = _extract(record, self._features)
-        for name in _NUMBERS:
-            if type(fields.get(name)) is str:  # A constant, or a price filled in by a macro.
-                with contextlib.suppress(ValueError):
-                    fields[name] = float(fields[name])
+    def read(self, record: Any) -> Reading:
+        for condition in self._of_record:
+            if not condition.holds(record):
+                return None
+        fields = self._fields(record)
+        if self._id_paths and not isinstance(fields.get("decision_id"), (str, int)):
+            return self._read_items(record)
+        return self._event(record, fields)
+
+    def _read_items(self, record: Any) -> Reading:
+        items: Iterable[Any] = [record]
+        for path in self._id_paths:
+            items = _split_all(items, path)
+        items = list(itertools.islice(items, MAX_SLOTS + 1))
+        if len(items) > MAX_SLOTS:
+            cause = BadEvent(f"a record lists at most {MAX_SLOTS} impressions", "too_large")
+            raise RejectedEvent(cause, self.kind)
+        if len(items) <= 1:
+            return self._event(items[0], self._fields(items[0])) if items else None
+        events: list[Event | RejectedEvent | None] = []
+        for item in items:
+            try:
+                events.append(self._event(item, self._fields(item)))
+            except RejectedEvent as error:
+                events.append(error)
+        return events if any(events) else None
+
+    def _fields(self, record: Any) -> dict[str, Any]:
+        if type(record) is dict:
+            fields = record | self._constants
+        else:
+            fields = {name: find(record, (name,)) for name in self._terms} | self._constants
+        for name, path in self._paths:
+            fields[name] = find(record, path)
+        for name, terms in self._joins:
+            fields[name] = _join(record, terms)
+        for name, keys in self._objects.items():
+            values = {key: value_of(record, terms) for key, terms in keys}
+            fields[name] = {key: value for key, value in values.items() if value is not None}
+        if fields.get("ts") == 0:  # How Protobuf and Go write a time that was never set.
+            fields["ts"] = None
+        return fields
+
+    def _event(self, record: Any, fields: dict[str, Any]) -> Event | None:
+        for condition in self._of_item:
+            if not condition.holds(record):
+                return None
         try:
-            event: Impression | Click = convert(fields, self._type)
+            return convert(fields, self._type)
+        except BadEvent:
+            pass
+        try:
+            return convert(_with_numbers(fields), self._type)
         except BadEvent as error:
             cause = self._missing(fields) or error
             raise RejectedEvent(cause, self.kind, fields.get("decision_id")) from None
-        return event
 
     def _missing(self, fields: dict[str, Any]) -> BadEvent | None:
         """Names the path that was looked up. The decoder's own error names only the field."""
-        for name in self._required:
-            if name not in fields:
-                paths = [".".join(term) for term in self._fields[name] if isinstance(term, list)]
-                return BadEvent(f"no {name} at {'+'.join(paths)}")
+        optional = len(self._type.__struct_defaults__)
+        for name in self._type.__struct_fields__[:-optional]:
+            if fields.get(name) is None:
+                return BadEvent(f"no {name} at {spelled(self._terms[name])}")
         return None
 
 
-def read_impression(record: bytes) -> Impression:
-    try:
-        return decode_impression(record)
-    except BadEvent as error:
-        raise RejectedEvent(error, "impression", _own_id(record)) from None
+def mapped_reader(parse: Parser, *mappings: EventMapping) -> Reader:
+    """A record is an event of the first kind whose filter it passes."""
 
-
-def read_click(record: bytes) -> Click:
-    try:
-        return decode_click(record)
-    except BadEvent as error:
-        raise RejectedEvent(error, "click") from None
-
-
-def _own_id(record: bytes) -> object:
-    try:
-        return _find(orjson.loads(record), ["decision_id"])
-    except orjson.JSONDecodeError:
-        return None
-
-
-def mapped_reader(*mappings: EventMapping) -> Reader:
-    def read(record: bytes) -> Impression | Click | None:
+    def read(record: bytes) -> Reading:
+        mapping = mappings[0]
         try:
-            parsed = orjson.loads(record)
-        except orjson.JSONDecodeError as error:
-            if mappings[0].conditions:
-                return None  # It cannot pass the filter, so it is other traffic.
-            raise RejectedEvent(BadEvent(str(error), "invalid_json"), mappings[0].kind) from None
-        for each in mappings:
-            if each.matches(parsed):
-                try:
+            parsed = parse(record)
+            for mapping in mappings:
+                if (reading := mapping.read(parsed)) is not None:
                     check_size(record)
-                except BadEvent as error:
-                    raise RejectedEvent(error, each.kind) from None
-                return each.read(parsed)
+                    return reading
+        except RejectedEvent:
+            raise
+        except BadEvent as error:
+            raise RejectedEvent(error, mapping.kind) from None
         return None
 
     return read
 
 
-def _find(value: Any, path: list[str]) -> Any:
-    for step in path:
-        if isinstance(value, list):
-            if step.isascii() and step.isdigit():
-                value = value[int(step)] if int(step) < len(value) else None
-                continue
-            value = value[0] if len(value) == 1 else None  # Such as OpenRTB's usual `imp`.
-        value = value.get(step) if isinstance(value, dict) else None
-    return value
+def _plain_reader(kind: EventKind, decode: Callable[[bytes], Event]) -> Callable[[bytes], Event]:
+    """For records in our own layout."""
+
+    def read(record: bytes) -> Event:
+        try:
+            return decode(record)
+        except BadEvent as error:
+            cause = error
+        fields = None
+        try:
+            fields = parse_leniently(record)
+            check_size(record)
+            return convert(fields, EVENT_TYPES[kind])
+        except BadEvent as error:
+            code = error.code if fields is None and cause.code != "too_large" else cause.code
+            cause = BadEvent(str(error), code)
+            raise RejectedEvent(cause, kind, find(fields, ("decision_id",))) from None
+
+    return read
 
 
-def _extract(record: Any, fields: dict[str, _Terms]) -> dict[str, Any]:
-    return {
-        name: value
-        for name, terms in fields.items()
-        if (value := _field_value(record, terms)) is not None
-    }
+read_impression = _plain_reader("impression", decode_impression)
+read_click = _plain_reader("click", decode_click)
+read_outcome = _plain_reader("outcome", decode_outcome)
+
+PLAIN_READERS: dict[EventKind, Callable[[bytes], Event]] = {
+    "impression": read_impression,
+    "click": read_click,
+    "outcome": read_outcome,
+}
 
 
-def _field_value(record: Any, terms: _Terms) -> Any:
-    values = [term if isinstance(term, str) else _find(record, term) for term in terms]
-    if len(values) == 1:
-        return values[0]
-    return "".join(map(str, values)) if all(type(v) in (str, int) for v in values) else None
+def value_of(record: Any, terms: Terms) -> Any:
+    if len(terms) > 1:
+        return _join(record, terms)
+    return terms[0] if isinstance(terms[0], str) else find(record, terms[0])
 
 
-def _clauses(pattern: re.Pattern[str], text: str, setting: str, example: str) -> list[Any]:
-    clauses, position = [], 0
-    while position < len(text):
-        if not (match := pattern.match(text, position)):
-            raise AdpickError(f"{setting}: cannot read {text[position:]!r}; write as in {example}")
-        clauses.append(match.groups())
-        position = match.end()
-    return clauses
+def _join(record: Any, terms: Terms) -> Any:
+    """A part that is neither text nor a whole number is returned alone, to be refused by name."""
+    text = ""
+    for term in terms:
+        part = term if isinstance(term, str) else find(record, term)
+        if type(part) is not str:
+            if type(part) is not int:
+                return part
+            part = str(part)
+        text += part
+    return text
 
 
-def _parse_mapping(text: str, kind: EventKind, names: tuple[str, ...]) -> dict[str, _Terms]:
-    setting = f"ADPICK_{kind.upper()}S_MAP"
-    fields: dict[str, _Terms] = {name: [[name]] for name in names}
-    for name, expression in _clauses(_ASSIGNMENT, text, setting, "decision_id=req.id+imp.id"):
-        if ("context" if name.startswith(_FEATURE) else name) not in names:
-            raise AdpickError(f"{setting}: {name} is not one of {', '.join(names)}")
-        terms = fields[name] = []
-        for term in re.findall(_TERM, expression):
-            constant = re.fullmatch(_CONSTANT, term)
-            if not constant and terms and isinstance(terms[-1], list):
-                terms.append(_BETWEEN_FIELDS)
-            terms.append(term[1:-1] if constant else term.split("."))
+def _split_all(records: Iterable[Any], path: Path) -> Iterator[Any]:
+    return (item for record in records for item in split(record, path))
+
+
+def _with_numbers(fields: dict[str, Any]) -> dict[str, Any]:
+    """A number may be in a string: a constant, or a price filled in by a macro."""
+    fields = fields | {name: _number(fields[name]) for name in _NUMBERS if name in fields}
+    if type(outcomes := fields.get("outcomes")) is dict:
+        fields["outcomes"] = {name: _number(value) for name, value in outcomes.items()}
     return fields
 
 
-def _parse_filter(text: str, kind: EventKind) -> list[Condition]:
-    clauses = _clauses(_CONDITION, text, f"ADPICK_{kind.upper()}S_FILTER", "type=view,env!=test")
-    return [
-        Condition(
-            path.split("."),
-            frozenset(value.strip("'\"") for value in re.findall(_TERM, values)),
-            operator == "!=",
-        )
-        for path, operator, values in clauses
-    ]
+def _number(value: Any) -> Any:
+    if isinstance(value, str | bool):
+        with contextlib.suppress(ValueError):
+            return float(value)
+    return value

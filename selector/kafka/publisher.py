@@ -7,6 +7,7 @@ from typing import Self
 
 import msgspec
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import UnknownError
 
 from selector.errors import Unavailable
 from selector.kafka.admin import open_cluster
@@ -40,12 +41,27 @@ class Publisher:
     async def __aexit__(self, *_: object) -> None:
         await self._disconnect(self._producer)
 
-    async def events(self, impressions: Sequence[bytes], clicks: Sequence[bytes]) -> None:
+    async def events(
+        self, impressions: Sequence[bytes], clicks: Sequence[bytes], outcomes: Sequence[bytes] = ()
+    ) -> None:
+        kinds = zip(self._topics.own.values(), (impressions, clicks, outcomes), strict=True)
+        sends = {topic: values for topic, values in kinds if values}
         async with self._connected() as producer:
-            await asyncio.gather(
-                send_events(producer, self._topics.own_impressions, impressions),
-                send_events(producer, self._topics.own_clicks, clicks),
-            )
+            try:
+                await asyncio.gather(*(send_events(producer, *each) for each in sends.items()))
+            except UnknownError:  # aiokafka has no name for the broker's INVALID_RECORD.
+                await self._refuse_compacted(list(sends))
+                raise
+
+    async def _refuse_compacted(self, topics: list[str]) -> None:
+        async with open_cluster(self._settings) as cluster:
+            configs = await cluster.configs(topics) or {}
+        for topic, config in configs.items():
+            if "compact" in config.get("cleanup.policy", ""):
+                raise Unavailable(
+                    f"the topic {topic} is compacted, so Kafka refuses events, which have no key. "
+                    "Set its cleanup.policy to delete"
+                )
 
     async def alerts(self, alerts: Iterable[Alert]) -> None:
         topic = self._topics.alerts

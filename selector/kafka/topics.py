@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from selector.events.schema import EVENT_TYPES, EventKind
 from selector.settings import Settings
 
 REDRIVE_S = 7 * 86_400  # How long a dead letter can be redriven: Kafka's default retention.
@@ -23,20 +24,19 @@ class TopicPlan:
 class Topics:
     def __init__(self, settings: Settings) -> None:
         prefix = settings.prefix
-        self.impressions = settings.impressions_topic or f"{prefix}.impressions"
-        self.clicks = settings.clicks_topic or f"{prefix}.clicks"
-        self.outcomes = settings.outcomes_topic or f"{prefix}.outcomes"
-        # Where POST /v1/events and replay publish. Topics that need a mapping or a filter are in
-        # somebody else's format, and we do not write ours into them.
-        self.own_impressions, self.own_clicks = self.impressions, self.clicks
-        if settings.impressions_map or settings.impressions_filter:
-            self.own_impressions = f"{prefix}.own-impressions"
-        if settings.clicks_map or settings.clicks_filter:
-            self.own_clicks = f"{prefix}.own-clicks"
-        self.own_outcomes = self.outcomes
-        if settings.outcomes_map or settings.outcomes_filter:
-            self.own_outcomes = f"{prefix}.own-outcomes"
-        self.inputs = sorted({self.impressions, self.clicks, self.own_impressions, self.own_clicks})
+        self.named: dict[EventKind, str] = {}
+        self.own: dict[EventKind, str] = {}  # Where POST /v1/events and replay publish.
+        for kind in EVENT_TYPES:
+            topic, mapping, conditions = (
+                getattr(settings, f"{kind}s_{name}") for name in ("topic", "map", "filter")
+            )
+            self.named[kind] = topic or f"{prefix}.{kind}s"
+            # We do not write our JSON into a topic that is in somebody else's format.
+            foreign = mapping or conditions or (topic and settings.schema_registry)
+            self.own[kind] = f"{prefix}.own-{kind}s" if foreign else self.named[kind]
+        self.impressions, self.clicks, self.outcomes = self.named.values()
+        self.own_impressions, self.own_clicks, self.own_outcomes = self.own.values()
+        self.inputs = sorted({*self.named.values(), *self.own.values()})
         self.control = f"{prefix}.control"
         self.blocks = f"{prefix}.blocks"
         self.changed = f"{prefix}.changed"

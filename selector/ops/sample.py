@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator
 from msgspec import Struct, field
 
 from selector.events.mapping import RejectedEvent
-from selector.events.schema import Click, Impression, epoch_ms
+from selector.events.schema import Click, Impression, OutcomeEvent, epoch_ms
 from selector.kafka.admin import open_cluster, read_topics
 from selector.kafka.clients import kafka_errors
-from selector.kafka.readers import readers
+from selector.kafka.readers import Readers
 from selector.kafka.topics import Topics
 from selector.settings import Settings
 
@@ -61,18 +61,21 @@ async def sample_inputs(settings: Settings, count: int) -> Sample:
 async def _read_records(
     settings: Settings, last: int | None = None
 ) -> AsyncIterator[tuple[Impression | Click | RejectedEvent | None, int]]:
-    reading, topics = readers(settings), Topics(settings)
+    reading, topics = Readers(settings), Topics(settings)
     async with kafka_errors(settings, None), open_cluster(settings) as cluster:
         # Topics that only we write to are not there before the first start.
         existing = {topics.impressions, topics.clicks, *await cluster.admin.list_topics()}
     async for records in read_topics(settings, sorted(existing & set(topics.inputs)), last):
+        await reading.prepare(records)
         for record in records:
             try:
                 event = None if record.value is None else reading[record.topic](record.value)
             except RejectedEvent as error:
                 yield error, record.timestamp
             else:
-                yield event, record.timestamp
+                for each in event if isinstance(event, list) else [event]:
+                    if not isinstance(each, OutcomeEvent):
+                        yield each, record.timestamp
 
 
 def _add(sample: Sample, event: Impression | Click | RejectedEvent | None) -> None:

@@ -5,6 +5,7 @@ Blocks are written before offsets are committed, so a crash repeats rows and nev
 
 import asyncio
 import contextlib
+import itertools
 import time
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,7 +17,7 @@ from selector.kafka.admin import open_cluster
 from selector.kafka.clients import MAX_POLL_RECORDS
 from selector.kafka.control import ControlLog
 from selector.kafka.lenient import Fetched, read_leniently
-from selector.kafka.readers import readers
+from selector.kafka.readers import Readers
 from selector.kafka.topics import Topics
 from selector.settings import Settings
 from selector.store.store import Store
@@ -49,7 +50,7 @@ class Intake:
     health: WorkerHealth
 
     def __post_init__(self) -> None:
-        self._topics, self._readers = Topics(self.settings), readers(self.settings)
+        self._topics, self._readers = Topics(self.settings), Readers(self.settings)
         self._last_fetch_records = 0
 
     def is_backlogged(self) -> bool:
@@ -103,7 +104,7 @@ class Intake:
 
     async def _first_offset(self, partition: TopicPartition, earliest: int) -> int:
         start, topics = self.settings.start_from, self._topics
-        if start == "earliest" or partition.topic not in (topics.impressions, topics.clicks):
+        if start == "earliest" or partition.topic not in topics.named.values():
             return earliest
         if isinstance(start, datetime):
             return await self._cluster.offset_at(partition, round(start.timestamp() * 1000))
@@ -132,6 +133,7 @@ class Intake:
         self._last_fetch_records = sum(map(len, fetched.values()))
         if not fetched:
             return
+        await self._readers.prepare(itertools.chain(*fetched.values()))
         batches = []
         for partition, records in fetched.items():
             each = self._inputs[partition]

@@ -17,7 +17,7 @@ from selector.kafka.admin import read_topics
 from selector.kafka.control import ControlLog
 from selector.kafka.messages import DeadLetter
 from selector.kafka.publisher import Publisher
-from selector.kafka.readers import readers
+from selector.kafka.readers import Readers
 from selector.kafka.topics import REDRIVE_S, Topics
 from selector.settings import Settings
 from streams.blocks import Source
@@ -38,7 +38,7 @@ class Redrive:
         self._settings, self._dry_run, catalog = settings, dry_run, Catalog()
         topic, control = Topics(settings).blocks, ControlLog(settings, on_change=catalog.learn)
         self._dispatcher = Dispatcher(topic, catalog, control, Publisher(settings))
-        self._readers = readers(settings)
+        self._readers = Readers(settings)
         self._left: Counter[str] = Counter()
         self._still_rejected: set[str | None] = set()
 
@@ -92,7 +92,7 @@ class Redrive:
             event = self._reader(letter)(letter.original)
         except RejectedEvent:
             return ""
-        return str(event.decision_id) if event else ""
+        return str(event.decision_id) if event and not isinstance(event, list) else ""
 
     def _batches(self, letters: Sequence[DeadLetter], numbered: bool = True) -> list[Batch]:
         """`numbered` puts each letter's place in the list where its offset would be."""

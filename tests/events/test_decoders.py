@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from selector.events.mapping import RejectedEvent
-from selector.kafka.readers import readers
+from selector.kafka.readers import Readers
 from selector.limits import MAX_EVENT_BYTES
 from selector.settings import Settings
 from streams import blocks
@@ -65,6 +65,8 @@ def test_a_damaged_block_is_refused_or_applies_with_its_accounting_whole(record)
         NOW - 30,
         float(NOW - 30),
         (NOW - 30) * 1000,
+        (NOW - 30) * 10**6,
+        (NOW - 30) * 10**9,
         str(NOW - 30),
         "2027-01-15T07:59:30Z",
         "2027-01-15t07:59:30.000000001z",
@@ -82,7 +84,7 @@ def test_every_spelling_of_a_time_is_the_same_time(ts):
     [
         (impression(1, "2027-01-15T07:59:30"), "invalid_ts"),
         (impression(1, "yesterday"), "invalid_ts"),
-        (impression(1, NOW * 1_000_000), "future_ts"),
+        (impression(1, NOW + 3600), "future_ts"),
         (impression(1, experiment="Home"), "unknown_experiment"),
         (impression(1, arm="c"), "unknown_arm"),
         (impression(True), "invalid_event"),
@@ -113,7 +115,7 @@ def test_null_is_absent_and_other_fields_are_ignored():
 @given(json_values | st.integers(200, 1100).map(lambda n: orjson.Fragment("[" * n + "]" * n)))
 def test_a_mapping_and_a_filter_take_any_json_in_any_field(value):
     options = Settings(impressions_map="arm=v+v.v,context=v,ts=v", impressions_filter="v!=7")
-    read = readers(options)["adpick.impressions"]
+    read = Readers(options)["adpick.impressions"]
     record = orjson.dumps({"decision_id": 1, "experiment": "home", "v": value})
     try:
         assert (event := read(record)) is None or event.decision_id == 1

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 
 import msgspec
 from litestar import post
@@ -12,13 +11,11 @@ from selector.api.http.bodies import decode
 from selector.api.http.routes.dependencies import AnyRequest, json_body
 from selector.api.messages import Accepted, Events
 from selector.api.select_service import check_batch
+from selector.events.mapping import PLAIN_READERS
 from selector.events.schema import (
     BadEvent,
-    Click,
-    Impression,
+    EventKind,
     check_size,
-    decode_click,
-    decode_impression,
 )
 from selector.kafka.publisher import Publisher
 
@@ -28,6 +25,7 @@ _CHUNK_SIZE = 256  # Events validated before other requests run: under a millise
 class _RawEvents(msgspec.Struct, forbid_unknown_fields=True):
     impressions: list[msgspec.Raw] | None = None
     clicks: list[msgspec.Raw] | None = None
+    outcomes: list[msgspec.Raw] | None = None
 
 
 _EVENTS = msgspec.json.Decoder(_RawEvents)
@@ -37,20 +35,19 @@ _EVENTS = msgspec.json.Decoder(_RawEvents)
 async def events(publisher: Inject[Publisher], request: AnyRequest) -> Accepted:
     """Publish events. One bad event refuses them all; after a 503, send them all again."""
     body = decode(_EVENTS, await json_body(request))
-    impressions, clicks = body.impressions or [], body.clicks or []
-    check_batch(impressions, clicks)
+    impressions, clicks, outcomes = body.impressions or [], body.clicks or [], body.outcomes or []
+    check_batch(impressions, clicks, outcomes)
     now = time.time()
     await publisher.events(
-        await _records("impressions", impressions, decode_impression, now),
-        await _records("clicks", clicks, decode_click, now),
+        await _records("impression", impressions, now),
+        await _records("click", clicks, now),
+        await _records("outcome", outcomes, now),
     )
     return Accepted(len(impressions), len(clicks))
 
 
-async def _records(
-    field: str, texts: list[msgspec.Raw], read: Callable[[bytes], Impression | Click], now: float
-) -> list[bytes]:
-    records = []
+async def _records(kind: EventKind, texts: list[msgspec.Raw], now: float) -> list[bytes]:
+    read, records = PLAIN_READERS[kind], []
     for position, text in enumerate(texts):
         if position % _CHUNK_SIZE == _CHUNK_SIZE - 1:
             await asyncio.sleep(0)
@@ -60,7 +57,7 @@ async def _records(
             records.append(msgspec.json.encode(event))
             check_size(records[-1])
         except BadEvent as error:
-            message = f"{field}[{position}]: {error}. No event was published."
+            message = f"{kind}s[{position}]: {error}. No event was published."
             raise BadEvent(message, error.code) from None
     return records
 
