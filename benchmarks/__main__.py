@@ -19,6 +19,8 @@ DEFAULT = {
     "ingest-many": "ingest:many_experiments",
     "freshness": "freshness:run",
     "pbest": "pbest:run",
+    "scale": "scale:run",
+    "many-arms": "scale:many_arms",
     "idle": "idle:run",
     "http": "http_rate:run",
     "latency": "http_latency:run",
@@ -48,8 +50,9 @@ def attempt(name, rig):
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
 @click.option("--quick", is_flag=True, help="Tiny sizes, to see that the benchmarks work.")
+@click.option("--experiments", type=click.IntRange(100), help="In scale.  [default: 100000]")
 @click.option("--json", "file", type=click.Path(dir_okay=False, path_type=Path), help="Save here.")
-def main(names, quick, file):
+def main(names, quick, experiments, file):
     """Measures adpick and its peers on one core, with the load and Kafka on the others.
 
     With no name, runs all but ingest-alone (ingest without the peers) and soak (ten minutes).
@@ -62,7 +65,7 @@ def main(names, quick, file):
 
     interrupt_on_signals()
     results = {"version": 1, "quick": quick, "machine": cores.machine(), "benchmarks": {}}
-    with contextlib.closing(Rig(quick)) as rig:
+    with contextlib.closing(Rig(quick, experiments)) as rig:
         for name in names or DEFAULT:
             results["benchmarks"][name] = outcome = attempt(name, rig)
             print_figures(name, outcome)

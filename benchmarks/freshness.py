@@ -41,7 +41,7 @@ def run(rig):
         adpick.await_reported(traffic.sent)
         with streaming(adpick, BUSY, min(peak / 2, most), 300) as stream:
             _await_flow(adpick, traffic.sent.events + min(peak / 2, most))
-            delays_s = _probe(selects, traffic, shown)
+            delays_s = probe(selects, traffic, shown)
             held = stream.finish(traffic.sent)
         adpick.await_counted(traffic.sent)
     p50, p99, worst = np.percentile(delays_s, [50, 99, 100]) * 1000
@@ -73,15 +73,15 @@ def _await_flow(adpick, read):
     wait_until(lambda: adpick.progress().accounting["read"] >= read, adpick.worker)
 
 
-def _chances(selects, names):
+def chances(selects, names):
     return {
         d["experiment"]: d["probability"] if d["arm"] == CLICKED else 1 - d["probability"]
         for d in selects.decisions(names)
     }
 
 
-def _probe(selects, traffic, shown):
-    before, began = _chances(selects, shown), time.monotonic()
+def probe(selects, traffic, shown):
+    before, began = chances(selects, shown), time.monotonic()
     due = {name: began + random.uniform(0, len(shown) / CLICKS_PER_S) for name in shown}
     unsent, waiting, delays = sorted(due, key=due.get, reverse=True), {}, []
     while unsent or waiting:
@@ -89,7 +89,7 @@ def _probe(selects, traffic, shown):
             name = unsent.pop()
             waiting[name] = time.monotonic()
             traffic.queue([traffic.click(shown[name])])
-        for name, chance in _chances(selects, waiting).items() if waiting else ():
+        for name, chance in chances(selects, waiting).items() if waiting else ():
             if chance > before[name] + RISE:
                 delays.append(time.monotonic() - waiting.pop(name))
         check(time.monotonic() < began + PATIENCE_S / 3, f"{len(waiting)} clicks changed nothing")

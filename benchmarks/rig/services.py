@@ -14,6 +14,7 @@ import redis
 from benchmarks.rig.cores import measured, unmeasured
 from benchmarks.rig.figures import check
 from benchmarks.rig.traffic import Traffic
+from selector.analysis.report.summary import StoredSummary
 from selector.experiments.changes import apply_spec
 from selector.experiments.experiment import Spec
 from selector.kafka.admin import open_cluster
@@ -30,8 +31,9 @@ PATIENCE_S = 180
 
 
 class Rig:
-    def __init__(self, quick):
+    def __init__(self, quick, experiments):
         self.quick = quick
+        self.experiments = experiments or self.size(100_000, 200)  # In `scale`.
         self.rounds = self.size(3, 1)
         self._exits = contextlib.ExitStack()
         self._numbers = itertools.count()
@@ -79,7 +81,9 @@ class Rig:
             store = Store(made, timeout_s=PATIENCE_S)
             try:
                 runner.run(_define(made, store, experiments))
-                yield Installation(made, server, self.folder / made.prefix, store, runner.run)
+                yield Installation(
+                    made, server, self.folder / made.prefix, store, runner.run, list(experiments)
+                )
             finally:
                 runner.run(store.__aexit__())
 
@@ -87,21 +91,23 @@ class Rig:
 class Installation:
     """Its worker and server are not started: each benchmark places them."""
 
-    def __init__(self, settings, redis_server, folder, store, run):
-        self.settings, self.redis = settings, redis_server
+    def __init__(self, settings, redis_server, folder, store, run, names):
+        self.settings, self.redis, self.names = settings, redis_server, names
         self.worker, self.server = Worker(settings, folder), Server(settings, folder)
         self._store, self._run = store, run
 
     def progress(self):
         return self._run(self._store.progress())
 
-    def reports(self):
-        return self._run(self._store.reports())
+    def summaries(self, names=None):
+        """What the evaluator last stored of these experiments, or of all."""
+        stored = self._run(self._store.summaries(list(names or self.names)))
+        return {
+            each.summary.name: each.summary for each in map(StoredSummary.decode, stored) if each
+        }
 
-    def tallies(self, experiments):
-        rows, progress = self._run(self._store.rows(experiments))
-        now = time.time()
-        return [r.tallies(e, now) for r, e in zip(rows, experiments, strict=True)], progress
+    def rows(self, experiments):
+        return self._run(self._store.rows(experiments))
 
     def experiments(self):
         return self._run(self._store.read_feed(0)).experiments
@@ -122,11 +128,11 @@ class Installation:
         """The evaluator has assessed every event."""
 
         def reported():
-            arms = [a for r in self.reports().values() for a in msgspec.json.decode(r)["arms"]]
-            return sum(arm["impressions"] + arm["clicks"] for arm in arms)
+            return sum(each.impressions + each.clicks for each in self.summaries().values())
 
         self.await_counted(sent)
-        wait_until(lambda: reported() == sent.impressions + sent.clicks, self.worker, 0.25)
+        every_s = max(0.25, len(self.names) / 20_000)  # Reading them all takes Redis's time too.
+        wait_until(lambda: reported() == sent.impressions + sent.clicks, self.worker, every_s)
 
 
 def wait_until(condition, process, every_s=0.02):

@@ -5,6 +5,7 @@ import contextlib
 import gc
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -50,7 +51,7 @@ class Components:
         self.select_service = SelectService(self.snapshot, self.metrics)
         self.store = Store(settings)
         self.publisher = Publisher(settings)
-        self.control = ControlLog(settings, on_change=self.snapshot.update_experiments)
+        self.control = ControlLog(settings, partial(self.snapshot.update_experiments, shared=True))
         self.refresher = Refresher(self.snapshot, self.store)
         self.reporter = Reporter(self.store)
         self.admin = AdminService(self.control, self.store)

@@ -18,4 +18,5 @@ def worker(settings: Settings, host: str, port: int | None) -> None:
     from streams.app import run_worker
 
     configure_logs()
-    uvloop.run(run_worker(settings, host, port))
+    # `uvloop.run` would wait a minute for a Faust app that was stopped while Kafka was down.
+    uvloop.new_event_loop().run_until_complete(run_worker(settings, host, port))

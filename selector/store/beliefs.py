@@ -1,36 +1,59 @@
-"""A belief as bytes. msgspec walks its fields, and the hooks here convert its arrays.
+"""A belief as bytes: MessagePack, with an array as [dtype, shape, bytes].
 
-Redis holds MessagePack, with an array as [dtype, shape, bytes]. The snapshot file holds JSON, with
-an array as the policy document's `Matrix`, or a list if it is boolean.
+A server holds every experiment's belief, so rates are quantised: each is a 16-bit step between its
+arm's lowest rate and its highest. A step is about a ten-thousandth of a standard deviation.
 """
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from selector.bandit.arrays import Floats
 from selector.bandit.belief import Belief
-from selector.policy.schema import Matrix
+
+_STEPS = 2**16 - 1
 
 
-def decode_array(_: type, stored: Any) -> Any:
-    """The `dec_hook` for both forms."""
-    match stored:
-        case [str(dtype), shape, data]:
-            return np.frombuffer(data, dtype).reshape(shape)
-        case dict():
-            return msgspec.convert(stored, Matrix).array()
-    return np.array(msgspec.convert(stored, list[bool]), np.bool_)
+def encode_belief(belief: Belief) -> bytes:
+    return _encode(vars(belief) | {"rates": _quantised(belief.rates)})
 
 
-def _for_msgpack(value: Any) -> Any:
+def _quantised(rates: Floats) -> tuple[Any, ...]:
+    low = rates.min(axis=1, keepdims=True)
+    step = (rates.max(axis=1, keepdims=True) - low) / _STEPS
+    return np.rint((rates - low) / np.where(step, step, 1)).astype("<u2"), low, step
+
+
+def _encode_array(value: Any) -> Any:
     return (value.dtype.str, value.shape, value.tobytes()) if value.ndim else float(value)
 
 
-def _for_json(value: Any) -> Any:
-    return Matrix.of(value) if value.ndim > 1 else value.tolist()
+def _decode_array(kind: type, stored: Any) -> Any:
+    if isinstance(stored[0], str):
+        dtype, shape, data = stored
+        return np.frombuffer(data, dtype).reshape(shape)
+    steps, low, step = (_decode_array(kind, part) for part in stored)
+    return low + steps * step
 
 
-to_msgpack = msgspec.msgpack.Encoder(enc_hook=_for_msgpack).encode
-from_msgpack = msgspec.msgpack.Decoder(Belief, dec_hook=decode_array).decode
-to_json = msgspec.json.Encoder(enc_hook=_for_json).encode
+_encode = msgspec.msgpack.Encoder(enc_hook=_encode_array).encode
+encode_exactly = _encode  # As format 1 did.
+decode_belief = msgspec.msgpack.Decoder(Belief, dec_hook=_decode_array).decode
+
+
+class Beliefs(Mapping[str, Belief]):
+    """By experiment. Each stays encoded until it is read."""
+
+    def __init__(self, encoded: dict[str, bytes] | None = None) -> None:
+        self.encoded = encoded or {}
+
+    def __getitem__(self, name: str) -> Belief:
+        return decode_belief(self.encoded[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.encoded)
+
+    def __len__(self) -> int:
+        return len(self.encoded)

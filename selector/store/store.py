@@ -1,23 +1,20 @@
 """Redis as the rest of adpick sees it. Every method raises `Unavailable` if Redis cannot answer."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import batched
 from typing import Self
-
-import msgspec
-from msgspec import Struct
 
 from selector.bandit.belief import Belief
 from selector.bandit.counts.tally import Tally
 from selector.experiments.experiment import Experiment
 from selector.settings import Settings
 from selector.store.aggregates import AggregateRows, Tallies
-from selector.store.connection import TIMEOUT_S, connect, redis_errors
-from selector.store.feed import Feed, FeedStore
+from selector.store.connection import TIMEOUT_S, check_writable, connect, redis_errors
+from selector.store.feed import Feed, FeedStore, Result, TrendPoint
+from selector.store.heartbeats import Heartbeats, Pulse
 from selector.store.shard import Head, ShardStore, read_rows
-
-_TREND_POINTS = 1000  # About one for each pixel of a chart's width.
 
 
 @dataclass(frozen=True)
@@ -31,17 +28,12 @@ class Progress:
         return cls(totals, min(head.watermark_ms for head in heads) / 1000)
 
 
-class TrendPoint(Struct):
-    ts: float
-    pbest: list[float]
-    probability: list[float]
-
-
 class Store:
     def __init__(self, settings: Settings, timeout_s: float = TIMEOUT_S) -> None:
         self._settings = settings
         self._redis = connect(settings, timeout_s)
         self._feed = FeedStore(self._redis, settings.prefix)
+        self._heartbeats = Heartbeats(self._redis, settings.prefix)
         self._shards: list[ShardStore] = []
 
     async def __aenter__(self) -> Self:
@@ -73,17 +65,57 @@ class Store:
         found, heads = await read_rows(await self.shards(), experiments)
         return found, Progress.of(heads)
 
+    async def check_writable(self) -> None:
+        await check_writable(self._redis, self._settings, len(await self.shards()))
+
     async def read_feed(self, cursor: int) -> Feed:
         with redis_errors(self._settings):
             return await self._feed.read(cursor)
 
     async def mirror(self, experiments: Sequence[Experiment]) -> None:
         with redis_errors(self._settings):
-            await self._feed.publish(experiments, {})
+            await self._feed.mirror(experiments)
+
+    async def stamp(self) -> int:
+        """Redis's time in microseconds. Take it just before reading counts, and save with it."""
+        with redis_errors(self._settings):
+            return await self._feed.stamp()
+
+    async def save(self, results: Sequence[Result], read_at: int) -> None:
+        """Leaves out any that is of an older revision, or older counts, than what is stored."""
+        with redis_errors(self._settings):
+            await self._feed.save(results, read_at)
 
     async def publish_beliefs(self, beliefs: Mapping[str, Belief]) -> None:
+        known = {each.name: each for each in (await self.read_feed(0)).experiments}
+        await self.save([Result(known[n], each) for n, each in beliefs.items()], await self.stamp())
+
+    async def summaries(self, names: Sequence[str]) -> list[bytes | None]:
         with redis_errors(self._settings):
-            await self._feed.publish([], beliefs)
+            return await self._feed.summaries(names)
+
+    async def trend(self, name: str) -> list[TrendPoint]:
+        with redis_errors(self._settings):
+            return await self._feed.trend(name)
+
+    async def beat(self, owned: Collection[int], partitions: int, lag_s: float) -> None:
+        with redis_errors(self._settings):
+            await self._heartbeats.beat(owned, partitions, lag_s)
+
+    async def pulse(self) -> Pulse | None:
+        with redis_errors(self._settings):
+            return await self._heartbeats.pulse()
+
+    async def forget_experiments(self) -> None:
+        """Deletes all but the shards: definitions, beliefs, summaries and trends."""
+        with redis_errors(self._settings):
+            keys = [key async for key in self._redis.scan_iter(self._key("*"), count=10_000)]
+            for page in batched(keys, 1000, strict=False):
+                await self._redis.unlink(*page)
+
+    async def drop_old_reports(self) -> None:
+        with redis_errors(self._settings):
+            await self._feed.drop_old_reports()
 
     async def mirrored(self) -> int:
         """How many of the control topic's changes are known to be in Redis."""
@@ -93,28 +125,6 @@ class Store:
     async def set_mirrored(self, changes: int) -> None:
         with redis_errors(self._settings):
             await self._redis.set(self._key("mirrored"), changes)
-
-    async def reports(self) -> dict[str, bytes]:
-        with redis_errors(self._settings):
-            saved = await self._redis.hgetall(self._key("reports"))
-        return {name.decode(): report for name, report in saved.items()}
-
-    async def save_reports(
-        self, reports: Mapping[str, bytes], points: Mapping[str, TrendPoint]
-    ) -> None:
-        with redis_errors(self._settings):
-            pipeline = self._redis.pipeline(transaction=False)
-            if reports:
-                pipeline.hset(self._key("reports"), mapping=reports)
-            for name, point in points.items():
-                pipeline.rpush(self._key(f"trend:{name}"), msgspec.msgpack.encode(point))
-                pipeline.ltrim(self._key(f"trend:{name}"), -_TREND_POINTS, -1)
-            await pipeline.execute()
-
-    async def trend(self, name: str) -> list[TrendPoint]:
-        with redis_errors(self._settings):
-            points = await self._redis.lrange(self._key(f"trend:{name}"), 0, -1)
-        return [msgspec.msgpack.decode(point, type=TrendPoint) for point in points]
 
     def _key(self, name: str) -> str:
         return f"{{{self._settings.prefix}}}:{name}"

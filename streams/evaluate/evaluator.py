@@ -1,195 +1,179 @@
-"""The evaluator: turns counts into beliefs at once, and into reports and verdicts once a second.
+"""The evaluator: turns this worker's share of the counts into beliefs, reports and verdicts.
 
-It is safe for two to run at once. Beliefs and reports are recomputed from the counts, and a
-verdict is a change to one revision, which the control log takes from the first to offer it.
+It is safe for two to have the same experiment. Beliefs and reports are recomputed from the counts
+and written conditionally, and a verdict is a change to one revision, which the control log takes
+from the first to offer it.
 """
 
 import asyncio
 import contextlib
 import time
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-import msgspec
+import numpy as np
 import structlog
-from msgspec.structs import replace
+from prometheus_client import Counter, Gauge
 
+from selector.analysis.batches import in_batches
 from selector.analysis.learning import beliefs, decide
 from selector.analysis.report import Assessment, assess
+from selector.bandit.arrays import Ints
 from selector.bandit.belief import Belief
-from selector.errors import StaleRevision, Unavailable
-from selector.experiments.changes import reopen
+from selector.errors import Unavailable
 from selector.experiments.experiment import Experiment
-from selector.kafka.clients import Message
+from selector.kafka.clients import retry_forever
 from selector.kafka.control import ControlLog
-from selector.kafka.messages import Alert
-from selector.kafka.publisher import Publisher
-from selector.store.aggregates import AggregateRows
+from selector.store.aggregates import AggregateRows, tallies
+from selector.store.feed import Result
 from selector.store.store import Store
-from streams.alerter import Alerter
-from streams.evaluate.schedule import ASSESS_S, ScheduleEntry
+from streams.evaluate.outlets import Outlets
+from streams.evaluate.schedule import Budget, Queue, Schedule
+from streams.health import EVALUATOR, WorkerHealth
 
-_POLL_S = 0.1  # For other workers' counts: a tenth of the second in which a click must take effect.
-_GATHER_S = 0.02  # A pause between passes, in which the commits of several shards collect.
-_SLICE = 25  # Experiments evaluated without yielding to intake and the aggregator.
-_BUSY_REPORTS_PER_S = 50  # Under a backlog, so that beliefs get most of the CPU budget.
-# Token buckets for CPU time: a share of the core, and the seconds that may be saved for a burst.
-_CPU, _BUSY_CPU = (0.25, 3), (0.1, 0.1)
+_BEAT_S = 0.5  # Between heartbeats, and between looks at the watermark.
+_RECOVER_S = 5  # Between looks in Redis for counts whose notice was lost.
+_RECOVER_BACK_S = 120  # Longer than a dead worker's replacement or a failover takes.
 
 log = structlog.get_logger()
 
 
 @dataclass
 class Evaluator:
-    pbest_topic: str
     control: ControlLog
     store: Store
-    publisher: Publisher
-    alerter: Alerter
-    wait_for_counts: Callable[[float], Awaitable[bool]]  # Takes a timeout; False if none changed.
+    outlets: Outlets
+    health: WorkerHealth
     is_backlogged: Callable[[], bool]  # Whether counting needs the core.
 
     def __post_init__(self) -> None:
-        self._schedule: dict[int, ScheduleEntry] = defaultdict(ScheduleEntry)
-        self._stamps: dict[int, float] = {}
-        self._changes_seen = 0
-        self._scanned_at = self._throttled_until = 0.0
-
-    async def step(self) -> None:
-        """Evaluates the experiments that were edited, have new counts, or have come due."""
-        scanning = time.monotonic() - self._scanned_at > ASSESS_S
-        counted = await self.wait_for_counts(0 if scanning else _POLL_S)
-        numbers = self._edited()
-        if scanning or counted:
-            numbers |= await self._with_new_counts()
-        if scanning:
-            self._scanned_at = time.monotonic()
-            numbers |= await self._due()
-        ordered = sorted(numbers)
-        for start in range(0, len(ordered), _SLICE):
-            await self._evaluate(ordered[start : start + _SLICE])
-        await asyncio.sleep(_GATHER_S if numbers else 0)
-
-    async def _with_new_counts(self) -> set[int]:
-        shards = await self.store.shards()
-        found = await asyncio.gather(
-            *(shard.changed(self._stamps.get(n, 0)) for n, shard in enumerate(shards))
+        self._schedule = Schedule()
+        self._wakes = {queue: asyncio.Event() for queue in Queue}
+        self._owned: frozenset[int] = frozenset()
+        self._partitions = 1
+        self._assigned = asyncio.Event()
+        self._evaluations = Counter(
+            "adpick_worker_evaluations", "Beliefs computed here.", registry=self.health.registry
         )
-        self._stamps |= {n: changes[-1][1] for n, changes in enumerate(found) if changes}
-        numbers = {number for changes in found for number, _ in changes}
-        if max(numbers, default=0) > len(self.control.numbered):
-            await self.control.catch_up()
-        # A belief costs far less than a report, so under load many experiments' reports wait.
-        every_s = len(numbers) / _BUSY_REPORTS_PER_S if self.is_backlogged() else 0
-        for number in numbers:
-            self._schedule[number].bring_forward(max(every_s, ASSESS_S))
-        return numbers
+        share = Gauge(
+            "adpick_worker_experiments", "Those it evaluates.", registry=self.health.registry
+        )
+        share.set_function(lambda: len(self._schedule.numbers()))
+        self._recovered_to: dict[int, float] = {}  # A stamp for each shard.
 
-    def _edited(self) -> set[int]:
-        numbers = {each.number for each in self.control.changed_since(self._changes_seen)}
-        self._changes_seen = len(self.control.changes)
-        for number in numbers:
-            self._schedule[number].due_at = 0
-        return numbers
+    def assign(self, owned: Collection[int], partitions: int) -> None:
+        """Takes the experiments of these partitions of the topic, and gives up the rest."""
+        self._owned, self._partitions = frozenset(owned), partitions
+        held = self._schedule.numbers()
+        self._schedule.drop(held[~np.isin(held % partitions, list(owned))])
+        new = self.control.numbered.keys() - set(held.tolist())
+        self._schedule.adopt([self.control.numbered[n] for n in new if n % partitions in owned])
+        self._recovered_to.clear()
+        self._assigned.set()
+        self._wake()
+        log.info("evaluating", partitions=sorted(owned), experiments=len(self._schedule.numbers()))
 
-    async def _due(self) -> set[int]:
-        watermark, now = (await self.store.progress()).watermark, time.time()
-        for entry in self._schedule.values():
-            if watermark >= entry.due_watermark:
-                entry.bring_forward()
-        return {number for number, entry in self._schedule.items() if now >= entry.due_at}
+    def edit(self, experiments: Sequence[Experiment]) -> None:
+        ours = [each for each in experiments if each.number % self._partitions in self._owned]
+        self._schedule.drop(np.array([each.number for each in ours if not each.arms], np.int64))
+        self._schedule.edit([each for each in ours if each.arms], time.time())
+        self._wake()
 
-    async def _evaluate(self, numbers: Sequence[int]) -> None:
+    def notice(self, numbers: Ints) -> None:
+        """One that the control log has yet to bring is evaluated when it does."""
+        self._schedule.notice(numbers, time.time())
+        self._wake()
+
+    def jobs(self) -> list[Callable[[], Awaitable[None]]]:
+        """They keep the last share while Kafka is away, and then find new counts in Redis."""
+        return [
+            partial(self._every, _BEAT_S, self._beat),
+            partial(self._every, _RECOVER_S, self._recover),
+            *(partial(self._work, queue) for queue in Queue),
+        ]
+
+    async def _every(self, interval_s: float, step: Callable[[], Awaitable[None]]) -> None:
+        await self._assigned.wait()
+        while True:
+            await step()
+            await asyncio.sleep(interval_s)
+
+    async def _work(self, queue: Queue) -> None:
+        """Evaluates the queue's batches for ever, within its budget."""
+        schedule, budget, wake = self._schedule, Budget(queue), self._wakes[queue]
+        while True:
+            await asyncio.sleep(budget.rests_until - time.time())
+            if (waited_s := time.time() - schedule.first_due_at(queue)) < 0:
+                wake.clear()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(wake.wait(), min(-waited_s, _RECOVER_S))
+            elif len(numbers := schedule.take(queue, time.time())):
+                spent_s = await retry_forever(EVALUATOR, partial(self._evaluate, queue, numbers))
+                budget.spend(spent_s, waited_s, time.time(), self.is_backlogged())
+
+    async def _beat(self) -> None:
+        """Tells the servers that these partitions have an evaluator, and how far behind it is."""
         now = time.time()
-        experiments = [self.control.numbered[number] for number in numbers]
-        stored, progress = await self.store.rows(experiments)
-        began = time.thread_time()
-        learned: dict[str, Belief] = {}
-        assessed: list[tuple[Experiment, Assessment]] = []
-        for experiment, rows in zip(experiments, stored, strict=True):
-            try:
-                learned[experiment.name], assessment = self._compute(
-                    experiment, rows, now, progress.watermark
-                )
-            except Exception as error:  # One experiment must not stop the rest, nor the counting.
-                await self._report_failure(experiment, error, now)
-            else:
-                assessed += [(experiment, assessment)] if assessment else []
-        spent_s = time.thread_time() - began
-        await self.store.publish_beliefs(learned)
-        if assessed:
-            await self._publish(assessed, now)
-        for experiment, assessment in assessed:
-            await self._act(experiment, assessment)
-        await self._throttle(spent_s)
-
-    def _compute(
-        self, experiment: Experiment, rows: AggregateRows, now: float, watermark: float
-    ) -> tuple[Belief, Assessment | None]:
-        entry, tallies = self._schedule[experiment.number], rows.tallies(experiment, now)
-        if now < entry.due_at:
-            return beliefs([experiment], decide([experiment], tallies.tally, watermark))[0], None
-        [assessment] = assess([experiment], *tallies, now, watermark)
-        entry.postpone(now, assessment.changes_at)
-        return assessment.belief, assessment
-
-    async def _report_failure(self, experiment: Experiment, error: Exception, now: float) -> None:
-        entry = self._schedule[experiment.number]
-        if now >= entry.due_at:
-            entry.postpone(now)
-            log.error("cannot evaluate", experiment=experiment.name, exc_info=error)
-            await self.alerter.send("judge_failed", repr(error), experiment.name)
-
-    async def _publish(self, assessed: Sequence[tuple[Experiment, Assessment]], now: float) -> None:
-        """Reports that changed go to the pbest topic. Redis keeps the last, and a trend."""
-        messages, reports, points = [], {}, {}
-        for experiment, assessment in assessed:
-            entry, name = self._schedule[experiment.number], experiment.name
-            reports[name] = msgspec.json.encode(assessment.report)
-            if reports[name] != entry.published:
-                entry.published = reports[name]
-                messages.append(Message(self.pbest_topic, reports[name], name.encode()))
-                if point := entry.trend_point(experiment, assessment.report, now):
-                    points[name] = point
-        await self.store.save_reports(reports, points)
+        lag_s = max(0, *(now - self._schedule.first_due_at(q) for q in Queue if q < Queue.SWEEP))
         try:
-            await self.publisher.send(messages)
-        except Unavailable as error:  # Such as one report too large for the topic.
-            log.warning("cannot publish reports; trying again later", cause=str(error))
-            for experiment, _ in assessed:
-                self._schedule[experiment.number].published = b""
+            await self.store.beat(self._owned, self._partitions, lag_s)
+            self._schedule.advance_watermark((await self.store.progress()).watermark, now)
+        except Unavailable:  # Redis may come back without its last writes.
+            self._schedule.forget_reads()
+            self._recovered_to.clear()
+            raise
+        self.health.progress(EVALUATOR)
+        self._wake()
 
-    async def _act(self, experiment: Experiment, assessment: Assessment) -> None:
-        entry, name = self._schedule[experiment.number], experiment.name
-        if (entry.state, assessment.report.state) == ("measuring", "running"):
-            await self.publisher.alerts([_running(experiment)])
-        entry.state = assessment.report.state
-        for warning in assessment.report.warnings:
-            await self.alerter.send(warning.kind, warning.message, name, warning.arm)
-        if assessment.reopening:
-            await self._record("reopen", reopen(experiment, assessment.reopening))
-        elif assessment.verdict:
-            await self._record("verdict", replace(experiment, verdict=assessment.verdict))
+    async def _recover(self) -> None:
+        """Finds counts whose notice was lost in a crash or a rebalance, or that a rebuild made."""
+        if not self._recovered_to:
+            await self.store.drop_old_reports()
+        back = await self.store.stamp() - _RECOVER_BACK_S * 1e6
+        for shard in await self.store.shards():
+            if found := await shard.changed(self._recovered_to.setdefault(shard.number, back)):
+                self._recovered_to[shard.number] = found[-1][1]
+                self._schedule.recover(*np.array(found, np.int64).T)
 
-    async def _record(self, action: str, changed: Experiment) -> None:
-        with contextlib.suppress(StaleRevision):
-            await self.control.change(changed.name, action, lambda _: changed, changed.revision)
+    def _wake(self) -> None:
+        for wake in self._wakes.values():
+            wake.set()
 
-    async def _throttle(self, spent_s: float) -> None:
-        """Leaves most of the core to intake and the aggregator."""
-        now = time.monotonic()
-        share, burst_s = _BUSY_CPU if self.is_backlogged() else _CPU
-        self._throttled_until = max(self._throttled_until, now - burst_s / share) + spent_s / share
-        await asyncio.sleep(self._throttled_until - now)
+    async def _evaluate(self, queue: Queue, numbers: Ints) -> float:
+        """Returns the CPU time that it took."""
+        experiments = [e for e in map(self.control.numbered.get, numbers.tolist()) if e]
+        read_at = await self.store.stamp()
+        rows, progress = await self.store.rows(experiments)
+        began, now = time.thread_time(), time.time()
+        compute = partial(_assess if queue.reports else _learn, now, progress.watermark)
+        learned, assessed, failed = [], [], []
+        for each, found in zip(experiments, in_batches(experiments, rows, compute), strict=True):
+            if isinstance(found, Belief):
+                learned.append(Result(each, found))
+            elif isinstance(found, Assessment):
+                learned.append(Result(each, found.belief))
+                assessed.append((each, found))
+                self._schedule.expect(each.number, found.changes_at)
+            elif isinstance(found, Exception) and queue.reports:
+                failed.append((each, found))
+        spent_s = time.thread_time() - began
+        await self.store.save(learned, read_at)
+        await self.outlets.report(assessed, read_at, now)
+        await self.outlets.fail(failed, read_at)
+        self._schedule.finish(queue, numbers, read_at, spent_s, now)
+        self._evaluations.inc(len(experiments))
+        self._wakes[Queue.BELIEF].set()
+        return spent_s
 
 
-def _running(experiment: Experiment) -> Alert:
-    return Alert(
-        id=f"running:{experiment.name}:{experiment.revision}",
-        kind="running",
-        experiment=experiment.name,
-        revision=experiment.revision,
-        ts=time.time(),
-        message=f"{experiment.name} has measured every arm. Traffic now follows the clicks.",
-    )
+def _assess(
+    now: float, watermark: float, experiments: Sequence[Experiment], rows: Sequence[AggregateRows]
+) -> Sequence[Assessment | Belief]:
+    return assess(experiments, *tallies(experiments, rows), now, watermark)
+
+
+def _learn(
+    _: float, watermark: float, experiments: Sequence[Experiment], rows: Sequence[AggregateRows]
+) -> Sequence[Assessment | Belief]:
+    return beliefs(experiments, decide(experiments, tallies(experiments, rows).tally, watermark))

@@ -1,6 +1,5 @@
 """The leader watches the pipeline as a whole: its lag, its dead letters and its flow."""
 
-import asyncio
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from streams.alerter import Alerter
 
 EVERY_S = 2  # Short beside the windows below.
 # The thresholds of the alerts `lag`, `dead_letters` and `stalled`, as docs/operations.md has them.
-LAG_S = 60
+LAG_S, REFUSED_S = 60, 15  # The second is for a Redis that is away, full or read-only.
 SURGE_S, SURGE_LETTERS, SURGE_SHARE = 60, 100, 0.01
 STALL_S, STALL_EVENTS = 120, 100
 
@@ -30,13 +29,13 @@ class Watchdog:
         self._answered_at = time.time()
 
     async def step(self) -> None:
-        await asyncio.sleep(EVERY_S)
         try:
             self._samples.append(ProgressSample(time.time(), await self._store.progress()))
+            await self._store.check_writable()
         except Wiped:
             return  # The aggregator raises that alert.
         except Unavailable as error:
-            if time.time() - self._answered_at > LAG_S:
+            if time.time() - self._answered_at > REFUSED_S:
                 await self._alerter.send("lag", f"Nothing is being counted. {error}")
             return
         self._answered_at = time.time()

@@ -4,25 +4,42 @@ from base64 import b64decode
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from selector.bandit.belief import Belief
-from selector.store.beliefs import decode_array, from_msgpack, to_json, to_msgpack
+from selector.store.beliefs import decode_belief, encode_belief
 
 RELEASED = Path(__file__).parents[1] / "released" / "format_1"
 
 
-def test_a_released_belief_in_redis_is_written_back_byte_for_byte():
+def test_a_released_belief_in_redis_opens_whole():
     keys = json.loads(gzip.decompress((RELEASED / "redis.json.gz").read_bytes()))
     [feed] = [list(map(b64decode, values)) for _, key, values in keys if key.endswith(":values")]
     stored = [
         value for entry, value in zip(feed[::2], feed[1::2], strict=True) if entry[:1] == b"b"
     ]
-    assert any(from_msgpack(value).models is not None for value in stored)
-    assert [to_msgpack(from_msgpack(value)) for value in stored] == stored
+    assert any(decode_belief(value).models is not None for value in stored)
+    for value in stored:
+        belief, fields = decode_belief(value), msgspec.msgpack.decode(value)
+        assert (belief.epsilon, belief.breached) == (fields.pop("epsilon"), None)
+        for name, array in fields.items():
+            assert array is None or getattr(belief, name).tobytes() == array[2]
 
 
-def test_a_released_belief_in_the_snapshot_file_is_written_back_unchanged():
-    stored = json.loads((RELEASED / "snapshot.json").read_bytes())["beliefs"]
-    beliefs = msgspec.convert(stored, dict[str, Belief], dec_hook=decode_array)
-    assert beliefs["banner"].models is not None
-    assert json.loads(to_json(beliefs)) == stored
+def test_a_belief_keeps_its_breaches_and_each_arms_rates_to_that_arms_own_scale():
+    spreads = np.array([[0.3], [1e-7], [0], [4e5]])
+    rates = np.array([[0.5], [0.01], [0.02], [-3]]) + spreads * np.random.default_rng(1).normal(
+        size=100
+    )
+    flags = np.array([True, False, False, True])
+    belief = Belief(rates, flags, np.float64(0.1), np.ones((3, 4, 2)) / 3, ~flags)
+    found = decode_belief(encode_belief(belief))
+    assert (abs(found.rates - rates) <= 1e-4 * spreads).all()
+    assert found.epsilon == 0.1
+    for name in ("measuring", "models", "breached"):
+        assert np.array_equal(getattr(found, name), getattr(belief, name))
+
+
+def test_a_belief_takes_under_three_bytes_a_rate():
+    belief = Belief(np.random.default_rng(1).random((7, 100)), np.zeros(7, bool))
+    assert len(encode_belief(belief)) < 3 * 700

@@ -1,11 +1,17 @@
-"""A copy of the snapshot on disk, for a server that starts while Redis is down."""
+"""A copy of the snapshot on disk, for a server that starts while Redis is down.
+
+It is JSON Lines: a header, then each experiment with its belief as Redis holds it, in Base64. So it
+is written and read a line at a time. Version 1 was a single line that held everything.
+"""
 
 import asyncio
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
+import numpy as np
 import structlog
 
 from selector.api.snapshot.memory import Snapshot
@@ -13,20 +19,28 @@ from selector.bandit.belief import Belief
 from selector.errors import AdpickError
 from selector.experiments.experiment import Experiment
 from selector.files import write_atomically
-from selector.store.beliefs import decode_array, to_json
+from selector.policy.schema import Matrix
+from selector.store.beliefs import Beliefs, encode_exactly
 
 log = structlog.get_logger()
 
-_SAVE_S = 1  # Each save writes the whole file, so changes are gathered for this long.
+_SAVE_S = 1  # Each save writes the whole file, so changes are gathered for this long,
+_REST_PER_SAVE = 50  # and for this many times as long as the last save took.
 _RESTAMP_S = 60  # With no change, the file is still rewritten this often, to keep its age true.
 
 
-class _Saved(msgspec.Struct):
-    version: Literal[1]
+class _Header(msgspec.Struct, omit_defaults=True):
+    version: Literal[1, 2]
     prefix: str
     refreshed_at: float
-    experiments: list[Experiment]
-    beliefs: dict[str, Belief]
+    lines: int = 0  # That follow.
+    experiments: list[Experiment] = []  # Version 1's,
+    beliefs: dict[str, Belief] = {}  # with arrays as the policy document has them.
+
+
+class _Line(msgspec.Struct):
+    experiment: Experiment
+    belief: bytes | None
 
 
 class SnapshotFile:
@@ -41,45 +55,64 @@ class SnapshotFile:
         if self._snapshot.beliefs or not self._path.exists():
             return
         try:
-            saved = msgspec.json.decode(self._path.read_bytes(), type=_Saved, dec_hook=decode_array)
-            if saved.prefix != self._prefix:
-                raise ValueError(f"it belongs to the prefix {saved.prefix}")
+            refreshed_at, experiments, beliefs = self._read()
         except (OSError, ValueError) as error:
             log.warning("cannot use the snapshot file", path=str(self._path), cause=str(error))
             return
         if not self._snapshot.ready:  # If Redis has answered, its experiments are the real ones.
-            self._snapshot.update_experiments(saved.experiments)
-        self._snapshot.update_beliefs(saved.beliefs, saved.refreshed_at)
+            self._snapshot.update_experiments(experiments)
+        self._snapshot.update_beliefs(beliefs, refreshed_at)
         log.info("serving from the snapshot file", age_s=self._snapshot.age_s)
 
     async def run(self) -> None:
         while True:
-            await self.save()
-            await asyncio.sleep(_SAVE_S)
+            spent_s = await self.save()
+            await asyncio.sleep(max(_SAVE_S, _REST_PER_SAVE * spent_s))
 
-    async def save(self) -> None:
+    async def save(self) -> float:
+        """Returns the CPU time that it took."""
         snapshot = self._snapshot
         if snapshot.refreshed_at is None:
-            return
+            return 0
         state = snapshot.changes, snapshot.refreshed_at // _RESTAMP_S
-        if state != self._saved:
-            self._saved = state
-            copies = list(snapshot.experiments.values()), dict(snapshot.beliefs)
-            await asyncio.to_thread(self._write, snapshot.refreshed_at, *copies)
+        if state == self._saved:
+            return 0
+        self._saved, experiments = state, list(snapshot.experiments.values())
+        header = _Header(2, self._prefix, snapshot.refreshed_at, len(experiments))
+        lines = _lines(header, experiments, snapshot.beliefs.encoded)
+        return await asyncio.to_thread(self._write, lines)
 
-    def _write(
-        self, refreshed_at: float, experiments: list[Experiment], beliefs: Mapping[str, Belief]
-    ) -> None:
-        # Encoded in pieces, because one long call would hold the GIL and stall requests.
-        encode = msgspec.json.encode
-        saved = {
-            "version": 1,
-            "prefix": self._prefix,
-            "refreshed_at": refreshed_at,
-            "experiments": [msgspec.Raw(encode(experiment)) for experiment in experiments],
-            "beliefs": {name: msgspec.Raw(to_json(each)) for name, each in beliefs.items()},
-        }
+    def _write(self, lines: Iterator[bytes]) -> float:
+        started = time.thread_time()
         try:
-            write_atomically(self._path, encode(saved))
+            write_atomically(self._path, lines)
         except AdpickError as error:
             log.error("cannot save the snapshot", cause=str(error))
+        return time.thread_time() - started
+
+    def _read(self) -> tuple[float, list[Experiment], Beliefs]:
+        with self._path.open("rb") as file:
+            header = msgspec.json.decode(file.readline(), type=_Header, dec_hook=_array)
+            if header.prefix != self._prefix:
+                raise ValueError(f"it belongs to the prefix {header.prefix}")
+            lines = list(map(msgspec.json.Decoder(_Line).decode, file))
+        if len(lines) != header.lines:
+            raise ValueError(f"it has {len(lines):,} of its {header.lines:,} experiments")
+        experiments = header.experiments + [line.experiment for line in lines]
+        beliefs = {name: encode_exactly(belief) for name, belief in header.beliefs.items()}
+        beliefs |= {line.experiment.name: line.belief for line in lines if line.belief}
+        return header.refreshed_at, experiments, Beliefs(beliefs)
+
+
+def _lines(
+    header: _Header, experiments: Sequence[Experiment], beliefs: Mapping[str, bytes]
+) -> Iterator[bytes]:
+    yield msgspec.json.encode(header) + b"\n"
+    for experiment in experiments:
+        yield msgspec.json.encode(_Line(experiment, beliefs.get(experiment.name))) + b"\n"
+
+
+def _array(_: type, stored: Any) -> Any:
+    if isinstance(stored, dict):
+        return msgspec.convert(stored, Matrix).array()
+    return np.array(msgspec.convert(stored, list[bool]), np.bool_)

@@ -2,18 +2,24 @@
 
 import asyncio
 import time
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 
 import msgspec
 import xxhash
 
+from selector.api.snapshot.directory import Directory
 from selector.bandit.belief import Belief
 from selector.errors import NotFound, Unavailable
 from selector.experiments.experiment import Experiment
 from selector.policy.choice import Policy
 from selector.policy.document import build_document
+from selector.store.beliefs import Beliefs
+from selector.store.feed import TOMBSTONE_S, Flags
 
 _LARGE_BYTES = 8 * 5000  # Of rates: 50 arms of 100 replicates, which take about half a millisecond.
+_CACHE_BYTES = 80 * 2**20  # Of policies: some 3,000 with seven arms.
+_POLICY_BYTES, _COPIES = 6000, 4  # A policy's size: its objects, and copies of its arrays.
 
 
 class EncodedPolicy(msgspec.Struct):
@@ -32,13 +38,18 @@ class Snapshot:
 
     def __init__(self) -> None:
         self.experiments: dict[str, Experiment] = {}
-        self.beliefs: dict[str, Belief] = {}
+        self.beliefs = Beliefs()
+        self.directory = Directory()
         self.policies: dict[str | int, Policy] = {}
         self.refreshed_at: float | None = None  # When the beliefs were last known to be current.
         self.changes = 0  # Rises with every change, so that others can tell that there was one.
         self._stale: dict[str, None] = {}  # An ordered set, oldest first.
         self._ramps: dict[str, float] = {}  # When each ramp takes its next step.
         self._encoded: dict[str, EncodedPolicy] = {}
+        self._sizes: OrderedDict[str, int] = OrderedDict()  # Of the policies, oldest first.
+        self._cached_bytes = 0
+        self._flags: dict[str, Flags] = {}
+        self._tombstones: OrderedDict[str, Experiment] = OrderedDict()  # Oldest first.
 
     @property
     def ready(self) -> bool:
@@ -48,21 +59,39 @@ class Snapshot:
     def age_s(self) -> float | None:
         return None if self.refreshed_at is None else max(time.time() - self.refreshed_at, 0)
 
-    def update_experiments(self, experiments: Iterable[Experiment]) -> None:
-        """The control log and Redis both bring experiments, in either order: the newest stays."""
-        for experiment in experiments:
-            known = self.experiments.get(experiment.name)
-            if known is None or _recency(known) < _recency(experiment):
-                self.experiments[experiment.name] = experiment
-                self._drop(experiment.name)
-                self.changes += 1
+    def update_experiments(self, experiments: Iterable[Experiment], shared: bool = False) -> None:
+        """The control log and Redis both bring experiments, in either order: the newest stays.
 
-    def update_beliefs(self, beliefs: Mapping[str, Belief], now: float) -> None:
-        self.beliefs.update(beliefs)
+        `shared` objects are kept elsewhere in any case, so they also replace equal ones.
+        """
+        for experiment in experiments:
+            name = experiment.name
+            known = self.experiments.get(name) or self._tombstones.get(name)
+            if known is None or (known.created_at, known.revision) < (
+                experiment.created_at,
+                experiment.revision,
+            ):
+                self._replace(known, experiment)
+            elif (
+                shared
+                and (known.created_at, known.revision)
+                == (experiment.created_at, experiment.revision)
+                and known.arms
+            ):
+                self.experiments[name] = experiment
+
+    def update_beliefs(self, beliefs: Beliefs, now: float) -> None:
+        for name, belief in beliefs.encoded.items():
+            if name not in self._tombstones and self.beliefs.encoded.get(name) != belief:
+                self.beliefs.encoded[name] = belief
+                self.changes += 1
+                self._invalidate(name)
         self.refreshed_at = now
-        self.changes += len(beliefs)
-        for name in beliefs:
-            self._invalidate(name)
+
+    def update_flags(self, flags: Mapping[str, Flags]) -> None:
+        for name in flags.keys() & self.experiments.keys():
+            self._flags[name] = flags[name]
+            self.directory.put(self.experiments[name], flags[name])
 
     def advance_ramps(self, now: float) -> None:
         for name in [name for name, moves_at in self._ramps.items() if moves_at <= now]:
@@ -103,11 +132,42 @@ class Snapshot:
             self._encoded[name] = EncodedPolicy(etag, msgspec.Raw(text))
         return self._encoded[name]
 
+    def _replace(self, known: Experiment | None, experiment: Experiment) -> None:
+        name = experiment.name
+        self._drop(name)
+        self.changes += 1
+        if not experiment.arms or (known and known.created_at != experiment.created_at):
+            for table in (self.experiments, self.beliefs.encoded, self._flags, self._tombstones):
+                table.pop(name, None)
+            self.directory.remove(name)
+        if not experiment.arms:
+            self._bury(experiment)
+        else:
+            self.experiments[name] = experiment
+            self.directory.put(experiment, self._flags.get(name, Flags()))
+
+    def _bury(self, tombstone: Experiment) -> None:
+        tombstones = self._tombstones
+        tombstones[tombstone.name] = tombstone
+        while next(iter(tombstones.values())).changed_at < tombstone.changed_at - TOMBSTONE_S:
+            tombstones.popitem(last=False)
+
     def _install(self, name: str, policy: Policy) -> None:
-        self.policies[name] = policy
+        """When the cache is full the oldest goes, so that a hit need keep no record of itself."""
+        self._forget_size(name)
+        document = policy.document
+        arrays = len(document.rates.data) + (len(document.models.data) if document.models else 0)
+        size = _POLICY_BYTES + _COPIES * arrays
+        while self._sizes and self._cached_bytes + size > _CACHE_BYTES:
+            self._drop(next(iter(self._sizes)))
+        self.policies[name], self._sizes[name] = policy, size
+        self._cached_bytes += size
         self._encoded.pop(name, None)
-        if policy.document.refresh_at is not None:
-            self._ramps[name] = policy.document.refresh_at
+        if document.refresh_at is not None:
+            self._ramps[name] = document.refresh_at
+
+    def _forget_size(self, name: str) -> None:
+        self._cached_bytes -= self._sizes.pop(name, 0)
 
     def _invalidate(self, name: str) -> None:
         if name in self.policies and len(self.policies[name].document.rates.data) > _LARGE_BYTES:
@@ -116,8 +176,9 @@ class Snapshot:
             self._drop(name)
 
     def _drop(self, name: str) -> None:
-        for cache in (self.policies, self._encoded, self._stale):
+        for cache in (self.policies, self._encoded, self._stale, self._ramps):
             cache.pop(name, None)
+        self._forget_size(name)
 
 
 def _build(experiment: Experiment, belief: Belief | None) -> Policy:
@@ -131,8 +192,3 @@ def _timed_build(experiment: Experiment, belief: Belief | None) -> tuple[Policy,
 
 def unknown_experiment(name: str) -> NotFound:
     return NotFound(f"there is no experiment {name!r}", "unknown_experiment")
-
-
-def _recency(experiment: Experiment) -> tuple[float, int]:
-    # A snapshot file can outlive an installation, whose successor counts revisions afresh.
-    return experiment.created_at, experiment.revision

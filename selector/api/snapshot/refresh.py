@@ -39,6 +39,7 @@ class Refresher:
             log.info("the snapshot is current again")
         self._cursor, self.fault = feed.cursor, None
         self._snapshot.update_experiments(feed.experiments)
+        self._snapshot.update_flags(feed.flags)
         self._snapshot.update_beliefs(feed.beliefs, time.time())
 
     async def run(self) -> None:

@@ -1,22 +1,25 @@
 import asyncio
 
 import numpy as np
+import pytest
 from msgspec.structs import replace
 
 from selector.api.snapshot.memory import Snapshot
 from selector.bandit.belief import Belief
+from selector.errors import NotFound
 from selector.experiments import changes
 from selector.experiments.experiment import Spec
 from selector.policy.messages import SelectRequest
+from selector.store.beliefs import Beliefs, encode_belief
 
 ARMS = 200
 HOME = changes.apply_spec(None, "home", Spec(arms=list(range(ARMS)), floor=0), 0, set())
 
 
-def favouring(arm):
+def favouring(arm, name="home"):
     rates = np.zeros((ARMS, 100))
     rates[arm] = 1
-    return {"home": Belief(rates, np.zeros(ARMS, bool))}
+    return Beliefs({name: encode_belief(Belief(rates, np.zeros(ARMS, bool)))})
 
 
 def chosen(snapshot):
@@ -58,3 +61,27 @@ async def test_a_rebuild_in_flight_does_not_undo_an_operators_change():
     assert chosen(snapshot) == "7"
     await rebuild
     assert chosen(snapshot) == "7"
+
+
+def test_a_deleted_experiment_stays_away_and_its_successor_starts_afresh():
+    snapshot = serving(1)
+    snapshot.update_experiments([replace(HOME, revision=1, archived=True, arms=())])
+    snapshot.update_experiments([HOME])  # From the slower of the two sources.
+    snapshot.update_beliefs(favouring(2), now=2)
+    with pytest.raises(NotFound):
+        chosen(snapshot)
+    snapshot.update_experiments([replace(HOME, created_at=5)])
+    assert all(arm.measuring for arm in snapshot.policy("home").document.arms)
+
+
+def test_policies_are_built_only_when_used_and_the_oldest_make_room(monkeypatch):
+    monkeypatch.setattr("selector.api.snapshot.memory._CACHE_BYTES", 3_000_000)
+    snapshot, names = Snapshot(), [f"slot-{n}" for n in range(20)]
+    snapshot.update_experiments(replace(HOME, name=name) for name in names)
+    for arm, name in enumerate(names):
+        snapshot.update_beliefs(favouring(arm, name), now=1)
+    assert not snapshot.policies
+    for _ in range(2):
+        for arm, name in enumerate(names):
+            assert snapshot.policy(name).select(SelectRequest(name)).arm == str(arm)
+    assert 1 < len(snapshot.policies) < 10 and names[-1] in snapshot.policies

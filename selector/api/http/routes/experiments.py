@@ -1,26 +1,27 @@
 """Routes that read experiments."""
 
 import time
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from litestar import Response, get, route
 from litestar.di import NamedDependency as Inject
-from litestar.params import FromPath
+from litestar.params import FromPath, FromQuery, QueryParameter
 
 from selector.analysis.report import Report
+from selector.analysis.report.timeline import MAX_CHARTED_ARMS, Days, Rates, days_of, rates_of
 from selector.api.admin_service import AdminService
+from selector.api.http.routes import lists
 from selector.api.http.routes.dependencies import EXPERIMENT, with_etag
 from selector.api.messages import Bootstrap, History, Replicates
 from selector.api.reporter import Reporter
 from selector.api.snapshot.memory import Snapshot
+from selector.errors import NotFound
 from selector.experiments.experiment import Experiment
-from selector.store.store import Store, TrendPoint
-
-
-class Reports(msgspec.Struct):
-    experiments: list[Report]
+from selector.store.feed import TrendPoint
+from selector.store.store import Store
 
 
 class Trend(msgspec.Struct):
@@ -28,14 +29,6 @@ class Trend(msgspec.Struct):
 
     arms: list[str]
     points: list[TrendPoint]
-
-
-@get("/v1/experiments", role="client", response_type=Reports)
-async def reports(snapshot: Inject[Snapshot], reporter: Inject[Reporter]) -> dict[str, Any]:
-    """Every experiment's latest report, by name."""
-    snapshot.require_ready()
-    experiments = [experiment for _, experiment in sorted(snapshot.experiments.items())]
-    return {"experiments": await reporter.recent(experiments)}
 
 
 @get(EXPERIMENT, role="client", response_type=Report)
@@ -81,10 +74,36 @@ async def trend(snapshot: Inject[Snapshot], store: Inject[Store], name: FromPath
     return Trend(arms, await store.trend(name))
 
 
+@get(f"{EXPERIMENT}/days", role="client")
+async def days(snapshot: Inject[Snapshot], reporter: Inject[Reporter], name: FromPath[str]) -> Days:
+    """Counts and rates by arm and UTC day."""
+    return await reporter.read(snapshot.experiment(name), days_of)
+
+
+@get(f"{EXPERIMENT}/rates", role="client")
+async def rates(
+    snapshot: Inject[Snapshot],
+    reporter: Inject[Reporter],
+    name: FromPath[str],
+    outcome: FromQuery[str] = "",
+    arm: Annotated[list[str] | None, QueryParameter(max_items=MAX_CHARTED_ARMS)] = None,
+    points: Annotated[int, QueryParameter(ge=2, le=1000)] = 120,
+) -> Rates:
+    """Rates by arm over time, in at most `points` spans: the reward's, and the busiest arms'."""
+    experiment = snapshot.experiment(name)
+    outcome, rows = outcome or experiment.options.reward, list(map(experiment.row_of, arm or ()))
+    if outcome not in experiment.options.outcome_names:
+        raise NotFound(f"{name!r} has no outcome {outcome!r}", "unknown_outcome")
+    if arm and -1 in rows:
+        raise NotFound(f"{name!r} has no arm {arm[rows.index(-1)]!r}", "unknown_arm")
+    chart = partial(rates_of, outcome=outcome, rows=rows, points=points)
+    return await reporter.read(experiment, chart)
+
+
 @route(EXPERIMENT, http_method="OPTIONS", status_code=204, include_in_schema=False)
 async def methods() -> Response[None]:
     # Litestar's own answer knows only the first handler that is registered for a path.
     return Response(None, headers={"allow": "GET, OPTIONS, PUT"})
 
 
-handlers = [methods, reports, report, definition, bootstrap, history, trend]
+handlers = [methods, *lists.handlers, report, definition, bootstrap, history, trend, days, rates]

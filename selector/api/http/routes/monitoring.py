@@ -3,17 +3,25 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Iterator
 
 from litestar import Response, get
 from litestar.di import NamedDependency as Inject
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
-from selector.api.messages import Accounting, Health, Probe
-from selector.api.metrics import ServerMetrics
+from selector.api.messages import Accounting, Fault, Health, Probe
+from selector.api.metrics import ServerMetrics, StateCollector
+from selector.api.reporter import Reporter
+from selector.api.snapshot.directory import Query, page_of
 from selector.api.snapshot.memory import Snapshot
 from selector.api.snapshot.refresh import Refresher
 from selector.errors import Unavailable
+from selector.store.heartbeats import Pulse
 from selector.store.store import Store
+
+_SILENT_S = 3  # Six heartbeats.
+_BEHIND_S = 15  # Longer than the replacement of a dead worker takes.
+_EXPERIMENTS_NAMED = 200  # In /metrics, each with up to ten arms.
 
 
 @get("/healthz")
@@ -38,15 +46,31 @@ async def accounting(store: Inject[Store]) -> dict[str, int]:
 async def _health(
     snapshot: Inject[Snapshot], refresher: Inject[Refresher], store: Inject[Store]
 ) -> Health:
-    fault, lag_s, counts = refresher.fault, None, None
-    if fault is None:
+    health, pulse = Health(snapshot.ready, snapshot.age_s, refresher.fault, None, None), None
+    if health.redis_fault is None:
         try:
-            progress = await store.progress()
-            lag_s = max(time.time() - progress.watermark, 0) if progress.watermark else None
-            counts = progress.accounting
+            progress, pulse = await asyncio.gather(store.progress(), store.pulse())
+            health.lag_s = max(time.time() - progress.watermark, 0) if progress.watermark else None
+            health.accounting, health.evaluator_lag_s = progress.accounting, pulse and pulse.lag_s
+            await store.check_writable()
         except Unavailable as error:
-            fault = str(error)
-    return Health(snapshot.ready, snapshot.age_s, fault, lag_s, counts)
+            health.redis_fault = str(error)
+    health.faults = list(_faults(health, pulse))
+    return health
+
+
+def _faults(health: Health, pulse: Pulse | None) -> Iterator[Fault]:
+    if health.redis_fault:
+        yield Fault("redis", health.redis_fault)
+    elif pulse is None:
+        yield Fault("worker_silent", "No worker has run yet. Start one with `adpick worker`.")
+    elif pulse.silent_s > _SILENT_S:
+        yield Fault("worker_silent", f"A worker has been silent for {pulse.silent_s:,.0f} s.")
+    else:
+        if health.lag_s is not None and health.lag_s > _BEHIND_S:
+            yield Fault("counting_lag", f"Counting is {health.lag_s:,.0f} s behind the events.")
+        if pulse.lag_s > _BEHIND_S:
+            yield Fault("evaluator_lag", f"Evaluation is {pulse.lag_s:,.0f} s behind the counts.")
 
 
 @get("/v1/health", role="client", dependencies={"status": _health})
@@ -57,15 +81,22 @@ async def health(status: Inject[Health]) -> Health:
 
 @get("/metrics", media_type="text/plain", response_type=str, dependencies={"status": _health})
 async def metrics(
-    status: Inject[Health], store: Inject[Store], metrics: Inject[ServerMetrics]
+    status: Inject[Health],
+    snapshot: Inject[Snapshot],
+    reporter: Inject[Reporter],
+    metrics: Inject[ServerMetrics],
 ) -> Response[bytes]:
-    """Prometheus metrics."""
-    reports = []
+    """Prometheus metrics. They name the first experiments of the list, and count them all."""
+    entries, counts = await snapshot.directory.search(Query())
+    first, _ = await page_of(entries, "", _EXPERIMENTS_NAMED)
+    summaries = []
     if status.redis_fault is None:
         with contextlib.suppress(Unavailable):
-            reports = list((await store.reports()).values())
+            named = [entry for entry in first if entry.state != "archived"]
+            summaries = await reporter.summaries(snapshot, named)
     metrics.flush()
-    text = await asyncio.to_thread(metrics.exposition, status, reports)
+    state = StateCollector(status, counts.states, counts.kinds, summaries)
+    text = await asyncio.to_thread(metrics.exposition, state, lambda _: True)
     return Response(text, headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
