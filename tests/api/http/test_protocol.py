@@ -35,7 +35,6 @@ class Site:
         snapshot, self.metrics = Snapshot(), ServerMetrics()
         arms = {"a": {}, "heavy": {"payload": "x" * PAYLOAD_BYTES}}
         snapshot.update_experiments([experiment(arms)])
-        snapshot.update_beliefs({}, 0)
         service = SelectService(snapshot, self.metrics)
         self.app = SelectApp(service, Tokens(Settings()), self.metrics, self.slow_route)
         self.release = asyncio.Event()

@@ -1,0 +1,1 @@
+../../../selector/__init__.py

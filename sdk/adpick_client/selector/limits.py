@@ -1,0 +1,1 @@
+../../../selector/limits.py
