@@ -46,6 +46,7 @@ class Snapshot:
         self._stale: dict[str, None] = {}  # An ordered set, oldest first.
         self._ramps: dict[str, float] = {}  # When each ramp takes its next step.
         self._encoded: dict[str, EncodedPolicy] = {}
+        self._etags: dict[str, str] = {}  # They outlive eviction, though not a change.
         self._sizes: OrderedDict[str, int] = OrderedDict()  # Of the policies, oldest first.
         self._cached_bytes = 0
         self._flags: dict[str, Flags] = {}
@@ -129,8 +130,14 @@ class Snapshot:
         if name not in self._encoded:
             text = msgspec.json.encode(self.policy(name).document)
             etag = f'"{xxhash.xxh3_128_hexdigest(text)}"'
-            self._encoded[name] = EncodedPolicy(etag, msgspec.Raw(text))
+            self._encoded[name], self._etags[name] = EncodedPolicy(etag, msgspec.Raw(text)), etag
         return self._encoded[name]
+
+    def etag(self, name: str) -> str:
+        return self._etags.get(name) or self.encoded(name).etag
+
+    def tombstone(self, name: str) -> Experiment | None:
+        return self._tombstones.get(name)
 
     def _replace(self, known: Experiment | None, experiment: Experiment) -> None:
         name = experiment.name
@@ -154,19 +161,23 @@ class Snapshot:
 
     def _install(self, name: str, policy: Policy) -> None:
         """When the cache is full the oldest goes, so that a hit need keep no record of itself."""
-        self._forget_size(name)
+        self._cached_bytes -= self._sizes.pop(name, 0)
         document = policy.document
         arrays = len(document.rates.data) + (len(document.models.data) if document.models else 0)
         size = _POLICY_BYTES + _COPIES * arrays
         while self._sizes and self._cached_bytes + size > _CACHE_BYTES:
-            self._drop(next(iter(self._sizes)))
+            oldest = next(iter(self._sizes))
+            (self._drop if oldest in self._stale else self._evict)(oldest)
         self.policies[name], self._sizes[name] = policy, size
         self._cached_bytes += size
         self._encoded.pop(name, None)
+        self._etags.pop(name, None)
         if document.refresh_at is not None:
             self._ramps[name] = document.refresh_at
 
-    def _forget_size(self, name: str) -> None:
+    def _evict(self, name: str) -> None:
+        self.policies.pop(name, None)
+        self._encoded.pop(name, None)
         self._cached_bytes -= self._sizes.pop(name, 0)
 
     def _invalidate(self, name: str) -> None:
@@ -176,9 +187,9 @@ class Snapshot:
             self._drop(name)
 
     def _drop(self, name: str) -> None:
-        for cache in (self.policies, self._encoded, self._stale, self._ramps):
+        for cache in (self._etags, self._stale, self._ramps):
             cache.pop(name, None)
-        self._forget_size(name)
+        self._evict(name)
 
 
 def _build(experiment: Experiment, belief: Belief | None) -> Policy:

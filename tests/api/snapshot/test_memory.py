@@ -85,3 +85,14 @@ def test_policies_are_built_only_when_used_and_the_oldest_make_room(monkeypatch)
         for arm, name in enumerate(names):
             assert snapshot.policy(name).select(SelectRequest(name)).arm == str(arm)
     assert 1 < len(snapshot.policies) < 10 and names[-1] in snapshot.policies
+
+
+def test_an_evicted_policys_tag_needs_no_rebuild_until_it_changes(monkeypatch):
+    monkeypatch.setattr("selector.api.snapshot.memory._CACHE_BYTES", 1)
+    snapshot = serving(1)
+    snapshot.update_experiments([replace(HOME, name="other")])
+    tag = snapshot.etag("home")
+    snapshot.policy("other")
+    assert (snapshot.etag("home"), list(snapshot.policies)) == (tag, ["other"])
+    snapshot.update_beliefs(favouring(2), now=2)
+    assert snapshot.etag("home") != tag
