@@ -7,24 +7,38 @@ that was rolled back can never count a block twice or skip one.
 
 import asyncio
 import struct
-from collections.abc import AsyncIterator, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import batched, repeat
+from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 from selector.errors import AdpickError
 from selector.experiments.experiment import Experiment
 from selector.settings import Settings
-from selector.store.aggregates import AggregateRows, encode
-from selector.store.connection import FORMAT, NEXT_STAMP, Wiped, redis_errors
+from selector.store.aggregates import AggregateRows
+from selector.store.connection import NEXT_STAMP, Wiped, redis_errors
+from selector.store.counts.format_1 import upgraded
+from selector.store.counts.merging import merge_key, merged
+from selector.store.counts.rows import Stored
+
+FORMAT = 2
 
 # What can become of an input record. docs/guarantees.md defines each.
 DISPOSITIONS = ("counted", "duplicate", "late", "orphan", "waiting", "rejected", "ignored")
-_SEGMENTS_PER_PAGE = 64  # A segment comes from one block, so a reply stays under 64 MB.
+# A segment comes from one block, so a reply of 64 is under 64 MB. Small ones are read by more.
+_SEGMENTS_PER_PAGE, _SMALL_SEGMENTS_PER_PAGE, _SMALL_PAGE_BYTES = 64, 256, 2**16
+_WITNESSES = 8  # The shards whose counts a merge looks at, besides its own.
 _SMALL_BYTES = 32_768  # Growth by less than this is not worth a merge's two round trips.
 _MERGE_BYTES = 16 * 2**20  # The most to merge after one commit, so that counting hardly pauses.
+_MERGE_BATCH_BYTES = 2**21
+_UPGRADE_BATCH = 16  # Experiments, of perhaps megabytes each.
+_KEYS_PER_CALL = 1000
+_ROW_KEYS, _OLD_ROW_KEYS = ("counts", "sums"), ("periods", "replicates")  # The fields of `Stored`.
 
 # The shebang makes Redis refuse the whole script when memory is full, not fail half-way through.
 # The writes come as one argument, because the client is slow to send thousands.
@@ -42,6 +56,8 @@ while at <= #ARGV[3] do
         redis.call(command, KEYS[key], stamp, value)
     elseif command == 'LTRIM' then
         redis.call(command, KEYS[key], value, -1)
+    elseif command == 'DEL' then
+        redis.call(command, KEYS[key])
     elseif command == 'APPEND' then
         replies[#replies + 1] = redis.call(command, KEYS[key], value)
     else
@@ -69,6 +85,11 @@ class Head(Struct, frozen=True, kw_only=True):
         default_factory=lambda: dict.fromkeys(("read", *DISPOSITIONS), 0)
     )
     rebuilding: bool = False
+    upgrading: bool | UnsetType = UNSET  # Some experiments' rows are still in format 1.
+
+    @property
+    def has_old_rows(self) -> bool:
+        return self.format < FORMAT or self.upgrading is True
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)
@@ -95,9 +116,18 @@ class Update:
     """What applying some blocks changed."""
 
     watermarks: bytes
-    rows: dict[int, AggregateRows] = field(default_factory=dict)  # By experiment number.
+    rows: dict[int, Stored] = field(default_factory=dict)  # By experiment number.
     segments: dict[str, list[bytes]] = field(default_factory=dict)  # To append, by join state.
     expired: dict[str, int] = field(default_factory=dict)  # How many segments each then drops.
+    orphans: bytes | None = None  # The shard's whole table, if it has changed.
+
+
+class Reading(NamedTuple):
+    """As of one instant."""
+
+    head: Head
+    rows: list[Stored]
+    orphans: bytes
 
 
 class ShardStore:
@@ -105,8 +135,7 @@ class ShardStore:
         self.number = shard
         self._redis = redis
         self._settings = settings
-        # The keys share a hash tag, so one script can write them all on a Redis Cluster.
-        self._tag = f"{{{settings.prefix}:{shard}}}"
+        self._tag = _tag(settings, shard)
         self._script = redis.register_script(_COMMIT)
         self._sizes: dict[int, int] = {}
         self._merged_sizes: dict[int, int] = {}
@@ -128,18 +157,22 @@ class ShardStore:
                 await self._redis.unlink(*keys[start : start + 1000])
         await self.create(head)
 
-    async def watermarks(self, rebuilding: bool) -> tuple[Head, bytes | None]:
+    async def progress(self, rebuilding: bool) -> tuple[Head, bytes | None, bytes]:
+        """The head, the watermarks and the table of orphans."""
         with redis_errors(self._settings):
-            head, watermarks = await self._redis.mget(self._key("head"), self._key("cursor"))
-        return Head.decode(head, rebuilding), watermarks
+            head, watermarks, orphans = await self._redis.mget(
+                [self._key(name) for name in ("head", "cursor", "orphans")]
+            )
+        return Head.decode(head, rebuilding), watermarks, orphans or b""
 
-    async def segments(self, state: str) -> AsyncIterator[bytes]:
-        key, start = self._key(f"ledger:{state}"), 0
+    async def segments(self, state: str) -> AsyncIterator[list[bytes]]:
+        key, start, count = self._key(f"ledger:{state}"), 0, _SEGMENTS_PER_PAGE
         with redis_errors(self._settings):
-            while page := await self._redis.lrange(key, start, start + _SEGMENTS_PER_PAGE - 1):
+            while page := await self._redis.lrange(key, start, start + count - 1):
                 start += len(page)
-                for segment in page:
-                    yield segment
+                small = sum(map(len, page)) < _SMALL_PAGE_BYTES
+                count = _SMALL_SEGMENTS_PER_PAGE if small else _SEGMENTS_PER_PAGE
+                yield page
 
     async def changed(self, after: float) -> list[tuple[int, float]]:
         """The experiments whose counts changed after a stamp, each with its latest stamp."""
@@ -149,27 +182,44 @@ class ShardStore:
             )
         return [(int(number), stamp) for number, stamp in found]
 
-    async def read(self, numbers: Sequence[int]) -> tuple[Head, list[bytes]]:
-        """The head, and each experiment's two strings of rows, as of one instant."""
-        keys = [key for number in numbers for key in self._row_keys(number)]
+    async def read(self, experiments: Sequence[Experiment], old_too: bool = False) -> Reading:
+        names = (*_ROW_KEYS, *_OLD_ROW_KEYS) if old_too else _ROW_KEYS
+        keys = [f"{self._tag}:{name}:{each.number}" for each in experiments for name in names]
         with redis_errors(self._settings):
-            head, *strings = await self._redis.mget(self._key("head"), *keys)
-        return Head.decode(head, rebuilding=True), [string or b"" for string in strings]
+            stored, orphans, *strings = await self._redis.mget(
+                [self._key("head"), self._key("orphans"), *keys]
+            )
+        head = Head.decode(stored, rebuilding=True)
+        if head.has_old_rows and not old_too:
+            return await self.read(experiments, old_too=True)
+        rows = [
+            Stored(a or b"", b or b"") for a, b in zip(strings[::2], strings[1::2], strict=True)
+        ]
+        if old_too:
+            old = map(upgraded, experiments, rows[1::2], repeat(head.watermark_ms // 1000))
+            rows = [new.followed_by(each) for new, each in zip(rows[::2], old, strict=True)]
+        return Reading(head, rows, orphans or b"")
 
     async def commit(self, old: Head, new: Head, update: Update) -> None:
         """All or nothing, and safe to repeat after a lost reply."""
         changed = self._key("changed")
         writes: list[_Write] = [(self._key("cursor"), b"SET", update.watermarks)]
+        if update.orphans is not None:
+            writes.append((self._key("orphans"), b"SET", update.orphans))
         for state, segments in update.segments.items():
             writes += [(self._key(f"ledger:{state}"), b"RPUSH", segment) for segment in segments]
         for state, count in update.expired.items():
             writes.append((self._key(f"ledger:{state}"), b"LTRIM", b"%d" % count))
+        appended = []
         for number, rows in update.rows.items():
-            writes += self._row_writes(b"APPEND", number, rows)
+            for name, string in zip(_ROW_KEYS, rows, strict=True):
+                if string:
+                    writes.append((f"{self._tag}:{name}:{number}", b"APPEND", string))
+                    appended.append(number)
             writes.append((changed, b"ZADD", b"%d" % number))
-        lengths = await self._write(old, new, writes)
-        sizes = map(sum, zip(lengths[::2], lengths[1::2], strict=True))
-        self._sizes = dict(zip(update.rows, sizes, strict=False))
+        self._sizes = defaultdict(int)
+        for number, length in zip(appended, await self._write(old, new, writes), strict=False):
+            self._sizes[number] += length
 
     def overgrown(self) -> list[int]:
         """Some of the last commit's experiments whose rows have doubled since their last merge."""
@@ -180,27 +230,70 @@ class ShardStore:
                 total += size
         return numbers
 
-    async def merge(self, head: Head, experiments: Sequence[Experiment], now: float) -> None:
+    async def merge(self, head: Head, experiments: Sequence[Experiment]) -> None:
         """Rewrites the experiments' rows as one for each period and arm. No total changes."""
-        found, strings = await self.read([experiment.number for experiment in experiments])
-        if found != head:
-            raise HeadMoved
-        writes = []
-        for experiment, *stored in zip(experiments, strings[::2], strings[1::2], strict=True):
-            rows = AggregateRows.decode(experiment, *stored).merged(now, experiment.cuts)
-            self._merged_sizes[experiment.number] = rows.size
-            writes += self._row_writes(b"SET", experiment.number, rows)
-        await self._write(head, head, writes)
+        for batch in self._batches(experiments):
+            witnesses = set(range(min(head.shards, _WITNESSES))) - {self.number}
+            others = await asyncio.gather(*(self._counts_on(shard, batch) for shard in witnesses))
+            ours = await self.read(batch)
+            if ours.head != head:
+                raise HeadMoved
+            theirs = [[each[n] for each in others] for n in range(len(batch))]
+            await self._replace(head, batch, merged(batch, ours.rows, theirs))
+
+    async def upgrade(self, head: Head, experiments: Mapping[int, Experiment]) -> Head:
+        """Rewrites the rows of format 1. The head changes first, which stops the older release."""
+        upgrading = replace(head, format=FORMAT, upgrading=True)
+        await self._write(head, upgrading, [])
+        counted = [experiments[n] for n, _ in await self.changed(0) if n in experiments]
+        for batch in batched(counted, _UPGRADE_BATCH, strict=False):
+            found = await self.read(batch, old_too=True)
+            await self._replace(upgrading, batch, found.rows)
+        await self._write(upgrading, head := replace(upgrading, upgrading=UNSET), [])
+        return head
+
+    async def free(self, numbers: Sequence[int]) -> None:
+        """Deletes all that deleted experiments have counted."""
+        with redis_errors(self._settings):
+            for batch in batched(numbers, _KEYS_PER_CALL, strict=False):
+                names = (*_ROW_KEYS, *_OLD_ROW_KEYS)
+                await self._redis.unlink(
+                    *(self._key(f"{name}:{n}") for n in batch for name in names)
+                )
+                await self._redis.zrem(self._key("changed"), *batch)
+        for number in numbers:
+            self._merged_sizes.pop(number, None)
 
     def _key(self, name: str) -> str:
         return f"{self._tag}:{name}"
 
-    def _row_keys(self, number: int) -> tuple[str, str]:
-        return self._key(f"periods:{number}"), self._key(f"replicates:{number}")
+    def _batches(self, experiments: Sequence[Experiment]) -> Iterator[Sequence[Experiment]]:
+        """Of like size, since a batch's periods are padded to its longest."""
+        alike: dict[tuple[int, object], list[Experiment]] = defaultdict(list)
+        for each in experiments:
+            size = self._sizes.get(each.number, _MERGE_BATCH_BYTES)
+            alike[size.bit_length(), merge_key(each)].append(each)
+        for (bits, _), group in alike.items():
+            yield from batched(group, max(_MERGE_BATCH_BYTES >> bits, 1), strict=False)
 
-    def _row_writes(self, command: bytes, number: int, rows: AggregateRows) -> list[_Write]:
-        tables = zip(self._row_keys(number), (rows.periods, rows.replicates), strict=True)
-        return [(key, command, encode(table)) for key, table in tables]
+    async def _counts_on(self, shard: int, experiments: Sequence[Experiment]) -> list[bytes]:
+        keys = [f"{_tag(self._settings, shard)}:{_ROW_KEYS[0]}:{e.number}" for e in experiments]
+        with redis_errors(self._settings):
+            return [string or b"" for string in await self._redis.mget(keys)]
+
+    async def _replace(
+        self, head: Head, experiments: Sequence[Experiment], rows: Sequence[Stored]
+    ) -> None:
+        writes: list[_Write] = []
+        for experiment, stored in zip(experiments, rows, strict=True):
+            self._merged_sizes[experiment.number] = stored.size
+            strings = dict(zip(_ROW_KEYS, stored, strict=True))
+            strings |= dict.fromkeys(_OLD_ROW_KEYS if head.has_old_rows else (), b"")
+            writes += [
+                (self._key(f"{name}:{experiment.number}"), b"SET" if string else b"DEL", string)
+                for name, string in strings.items()
+            ]
+        await self._write(head, head, writes)
 
     async def _write(self, old: Head, new: Head, writes: Sequence[_Write]) -> list[int]:
         keys, parts = {self._key("head"): 1, self._key("changed"): 2}, []
@@ -219,11 +312,14 @@ async def read_rows(
     shards: Sequence[ShardStore], experiments: Sequence[Experiment]
 ) -> tuple[list[AggregateRows], Sequence[Head]]:
     """Every shard's rows for each experiment, and the heads that say how far those rows go."""
-    numbers = [experiment.number for experiment in experiments]
-    reads = await asyncio.gather(*(shard.read(numbers) for shard in shards))
-    heads, strings = zip(*reads, strict=True)
+    readings = await asyncio.gather(*(shard.read(experiments) for shard in shards))
+    heads, rows, tables = zip(*readings, strict=True)
     if any(head.rebuilding for head in heads):
         raise Wiped("Redis is being rebuilt")
-    joined = [b"".join(parts) for parts in zip(*strings, strict=True)]
-    rows = zip(experiments, joined[::2], joined[1::2], strict=True)
-    return [AggregateRows.decode(*each) for each in rows], heads
+    orphans = b"".join(tables)
+    return [AggregateRows(stored, orphans) for stored in zip(*rows, strict=True)], heads
+
+
+def _tag(settings: Settings, shard: int) -> str:
+    """A shard's keys share a hash tag, so one script can write them all on a Redis Cluster."""
+    return f"{{{settings.prefix}:{shard}}}"

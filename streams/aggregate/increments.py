@@ -2,139 +2,123 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
-from selector.bandit.arrays import Encoded, Ints, Seeds
-from selector.bandit.counts import bootstrap
-from selector.bandit.counts.periods import COARSE_BUCKETS, PERIODS, Resolution
+from selector.bandit.arrays import Encoded, Ints
+from selector.bandit.counts.periods import COARSE_BUCKETS
 from selector.experiments.experiment import Experiment
-from selector.store import aggregates
-from selector.store.aggregates import ARM, ARM_BITS, START, SUMS, AggregateRows, sorted_groups
-from streams.blocks import Rows
+from selector.store.counts import rows as table
+from selector.store.counts.replicates import fold, fold_all
+from selector.store.counts.rows import VALUE_SCALE, WEIGHT_SCALE, Kind, Rows, Stored, Stream
+from streams.blocks import RATIOS
 
-_MOMENTS_PER_STEP = 4_000_000  # Keeps each temporary array to 32 MB.
+# A heavier importance weight counts as unknown, which leaves room to sum its square in 64 bits.
+_HEAVIEST = 4096
 
-
-class _Events(NamedTuple):
-    """Impressions and clicks alike. A click has its impression's arm, time, seed and features."""
-
-    arms: Ints
-    seconds: Ints
-    seeds: Seeds
-    features: Encoded
-    clicked: Ints
-    amounts: Ints  # An impression's inverse probability, or a click's value.
-
-    def take(self, indexes: Ints | slice) -> _Events:
-        return _Events(*(column[indexes] for column in self))  # type: ignore[arg-type]
+# These tables go by the 16 bits in which a row holds its importance weight.
+_LOGGED = (RATIOS > 0) & (RATIOS <= _HEAVIEST)
+_GAINS = (1 - RATIOS) * _LOGGED
+_WEIGHTS = np.ceil(WEIGHT_SCALE * _LOGGED * np.array([_GAINS**2, RATIOS, RATIOS**2]))
+_IMPRESSION_SUMS = np.column_stack([0 * _LOGGED, _LOGGED, *_WEIGHTS]).astype(np.int64)
 
 
 class Increments:
+    """An outcome is counted with its impression's arm, time, seed, stratum and features."""
+
     def __init__(self, experiments: Mapping[int, Experiment]) -> None:
         self._experiments = experiments
-        self._events: dict[int, list[_Events]] = defaultdict(list)  # By the width of features.
+        self._singles: dict[int, list[tuple[Rows, Encoded]]] = defaultdict(list)  # By width.
+        self._others: list[Rows] = []
 
-    def add(self, impressions: Rows, amounts: Ints, clicked: bool) -> None:
-        if len(impressions):
-            features = impressions["features"]
-            self._events[features.shape[1]].append(
-                _Events(
-                    impressions["arm"].astype(np.int64),
-                    impressions["ts"] // 1000,
-                    impressions["seed"],
-                    features,
-                    np.full(len(impressions), clicked, np.int64),
-                    amounts.astype(np.int64),
-                )
+    def add_impressions(self, impressions: Rows) -> None:
+        rows = np.empty(len(impressions), table.ROW)
+        rows["sums"] = _IMPRESSION_SUMS.take(impressions["importance"], axis=0)
+        self._add_singles(rows, impressions, table.label(Kind.IMPRESSIONS))
+        if "bid" in (impressions.dtype.names or ()):
+            bids = impressions.compress(impressions["bid"] != 0)
+            self._others.append(
+                table.new_rows(bids["arm"], bids["second"], table.label(Kind.BIDS), 1)
             )
 
-    def rows(self, now: float) -> dict[int, AggregateRows]:
-        """By experiment number."""
-        found: dict[int, AggregateRows] = {}
-        for parts in self._events.values():
-            events = _Events(*map(np.concatenate, zip(*parts, strict=True)))
-            for experiment, alike in self._alike(events):
-                found |= _aggregate(alike, experiment, now)
-        return found
+    def add_outcomes(
+        self, impressions: Rows, outcomes: Ints, values: Ints, delays_ms: Ints
+    ) -> None:
+        """`outcomes` are positions in `outcome_names`, and `values` are in micros."""
+        rows = np.empty(len(impressions), table.ROW)
+        rows["sums"][:, table.TOTAL], rows["sums"][:, table.DELAYS_MS] = values, delays_ms
+        rows["sums"][:, table.GAINS] = np.rint(values * _GAINS[impressions["importance"]])
+        rows["sums"][:, table.ROOTS] = np.rint(np.sqrt(np.maximum(values, 0) * float(VALUE_SCALE)))
+        self._add_singles(rows, impressions, table.label(Kind.OUTCOME, outcomes))
+        if "group" in (impressions.dtype.names or ()):
+            weights = RATIOS[impressions["rival_weight"]]
+            labels = table.label(Kind.PAIR, outcomes, impressions["group"])
+            sums = 1, np.rint(weights * values), np.rint(weights**2 * values)
+            pairs = table.new_rows(impressions["arm"], impressions["second"], labels, *sums)
+            self._others.append(pairs.compress(weights > 0))
 
-    def _alike(self, events: _Events) -> Iterator[tuple[Experiment, _Events]]:
+    def add_late(self, arms: Ints, seconds: Ints, stream: Stream) -> None:
+        if len(arms):
+            self._others.append(table.new_rows(arms, seconds, table.label(Kind.LOST, 0, stream), 1))
+
+    def rows(self) -> dict[int, Stored]:
+        """By experiment number. Counts stay by the second until a merge chooses the periods."""
+        few: list[Rows] = []
+        sums: dict[int, bytes] = {}
+        for parts in self._singles.values():
+            rows, features = zip(*parts, strict=True)
+            for like, events, x in self._alike(table.concatenate(rows), np.concatenate(features)):
+                single, folded, replicates = _fold(like, events, x)
+                few.append(single)
+                self._others.append(table.without_seeds(folded))
+                sums |= table.encode(replicates)
+        if not self._others:
+            return {}
+        others = table.concatenate(self._others)
+        counts = table.encode(table.concatenate([*few, table.summed(others, others["start"])]))
+        known = self._experiments
+        return {n: Stored(string, sums.get(n, b"")) for n, string in counts.items() if n in known}
+
+    def _add_singles(self, rows: Rows, impressions: Rows, labels: Ints) -> None:
+        if not len(rows):
+            return
+        if "group" in (impressions.dtype.names or ()):
+            rivalled = impressions["rival_weight"] > 0
+            labels = labels | np.where(rivalled, table.UNCOMPARED, impressions["group"])
+        rows["start"], rows["end"] = impressions["second"], impressions["second"] + 1
+        rows["label"], rows["arm"] = labels | table.SINGLE, impressions["arm"]
+        rows["sums"][:, table.COUNT] = impressions["seed"].view(np.int64)
+        self._singles[impressions["features"].shape[1]].append((rows, impressions["features"]))
+
+    def _alike(self, events: Rows, features: Encoded) -> Iterator[tuple[Experiment, Rows, Encoded]]:
         """Groups experiments whose options count alike. Yields one of each, and their events."""
-        numbers = events.arms >> ARM_BITS
+        numbers = table.members(events)
+        present = np.flatnonzero(np.bincount(numbers)).tolist()
         kinds: dict[object, list[int]] = defaultdict(list)
-        for number in np.flatnonzero(np.bincount(numbers)).tolist():
-            experiment = self._experiments[number]
-            options = experiment.options
-            kinds[options.replicates, options.reward, experiment.exclusions].append(number)
+        for number in present:
+            if experiment := self._experiments.get(number):
+                options = experiment.options
+                reward = options.features and options.outcome_names.index(options.reward)
+                kinds[options.replicates, reward, experiment.exclusions].append(number)
         for members in kinds.values():
-            chosen = slice(None) if len(kinds) == 1 else np.flatnonzero(np.isin(numbers, members))
-            yield self._experiments[members[0]], events.take(chosen)
+            like = self._experiments[members[0]]
+            if len(members) == len(present):
+                yield like, events, features
+            else:
+                chosen = np.isin(numbers, members)
+                yield like, events.compress(chosen), features[chosen]
 
 
-def _aggregate(events: _Events, like: Experiment, now: float) -> dict[int, AggregateRows]:
-    rewards = events.clicked * (events.amounts if like.options.reward == "value" else 1)
-    periods = _by_experiment(_period_rows(events, rewards, like, now))
-    replicates = _by_experiment(_replicate_rows(events, rewards, like, now))
-    return {number: AggregateRows(periods[number], replicates[number]) for number in periods}
-
-
-def _group(
-    events: _Events, resolution: Resolution, like: Experiment, now: float, sums: int
-) -> tuple[Ints, Ints, Ints]:
-    """The events' order by arm and period, where each such group begins, and a row for each."""
-    starts, _ = resolution.bounds(events.seconds, int(now), like.cuts)
-    earliest = starts.min()
-    order, firsts = sorted_groups(events.arms * (starts.max() - earliest + 1) + (starts - earliest))
-    rows = np.zeros((len(firsts), SUMS + sums), np.int64)
-    rows[:, START], rows[:, ARM] = starts[order[firsts]], events.arms[order[firsts]]
-    return order, firsts, rows
-
-
-def _period_rows(events: _Events, rewards: Ints, like: Experiment, now: float) -> Ints:
-    order, firsts, rows = _group(events, PERIODS, like, now, aggregates.PERIOD_SUMS)
-    inverse_p = events.amounts * (1 - events.clicked)
-    rescale = aggregates.INVERSE_P_SCALE**2 // aggregates.INVERSE_P_SQUARED_SCALE
-    columns = {
-        aggregates.IMPRESSIONS: 1 - events.clicked,
-        aggregates.CLICKS: events.clicked,
-        aggregates.REWARDS: rewards,
-        aggregates.INVERSE_P: inverse_p,
-        aggregates.INVERSE_P_SQUARED: inverse_p**2 // rescale,
-    }
-    for column, values in columns.items():
-        rows[:, SUMS + column] = np.add.reduceat(values[order], firsts)
-    return rows
-
-
-def _replicate_rows(events: _Events, rewards: Ints, like: Experiment, now: float) -> Ints:
-    replicates = like.options.replicates
-    split, rest = bootstrap.moment_count(events.features.shape[1])
-    width = (1 + replicates) * (split + rest)
-    order, firsts, rows = _group(events, COARSE_BUCKETS, like, now, width)
-    sums = rows[:, SUMS:].reshape(len(rows), 1 + replicates, split + rest)
-    groups = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(order)))
-    step = _MOMENTS_PER_STEP // (split + replicates)
-    for clicked, part in enumerate([sums[:, :, :split], sums[:, :, split:]]):
-        places = np.flatnonzero(events.clicked[order] == clicked)
-        for start in range(0, len(places), step):
-            piece = places[start : start + step]
-            chosen, group = order[piece], groups[piece]
-            features = events.features[chosen]
-            moments = (
-                bootstrap.reward_moments(features, rewards[chosen])
-                if clicked
-                else bootstrap.impression_moments(features)
-            )
-            begins = np.flatnonzero(np.diff(group, prepend=-1))
-            bits = bootstrap.weights(events.seeds[chosen], replicates)
-            part[group[begins]] += bootstrap.weighted_sums(bits, moments, begins)
-    return rows
-
-
-def _by_experiment(rows: Ints) -> dict[int, Ints]:
-    numbers = rows[:, ARM] >> ARM_BITS
-    rows[:, ARM] &= 2**ARM_BITS - 1
-    begins = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
-    spans = zip(numbers[begins].tolist(), begins, [*begins[1:], len(rows)], strict=True)
-    return {number: rows[begin:end] for number, begin, end in spans}
+def _fold(like: Experiment, events: Rows, features: Encoded) -> tuple[Rows, Rows, Rows]:
+    """The events that stay single, the others, and those others' replicates."""
+    options, seconds = like.options, events["start"].astype(np.int64)
+    buckets, _ = COARSE_BUCKETS.bounds(seconds, int(seconds.max()), like.cuts)
+    if not options.features:
+        return fold(events, buckets, options.replicates)
+    reward = options.outcome_names.index(options.reward)
+    fitted = (table.kinds(events) == Kind.IMPRESSIONS) | (table.outcomes(events) == reward)
+    replicates = [
+        fold_all(events.compress(chosen), buckets[chosen], options.replicates, x[chosen])
+        for chosen, x in ((fitted, features), (~fitted, features[:, :0]))
+    ]
+    return events[:0], events, table.concatenate(replicates)

@@ -5,23 +5,27 @@ would stall the worker, so an index is never resized: new rows go to a new one, 
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
 from selector.bandit.arrays import Flags, Ints
+from selector.store.counts.rows import Rows, concatenate
 from streams.aggregate.hash_index import HashIndex
-from streams.blocks import Rows
 
+_FORMAT = 2
 _NONE = np.empty(0, np.int64)
 
 
-class _Segment(Struct, array_like=True):
+class _Segment(Struct, array_like=True, omit_defaults=True):
     deadline_ms: int
     rows: bytes
     matches: bytes  # How far each matched row lies before this segment's end.
+    format: int = 1
+    texts: list[bytes] = []  # One for each row, if any has one.
 
 
 _segments = msgspec.msgpack.Decoder(_Segment)
@@ -30,8 +34,15 @@ _segments = msgspec.msgpack.Decoder(_Segment)
 class JoinState:
     """A row's position is its number among all rows ever added."""
 
-    def __init__(self, row_type: np.dtype[np.void], least_capacity: int = 2**16) -> None:
-        self._row_type = row_type
+    def __init__(
+        self,
+        row_type: np.dtype[np.void],
+        least_capacity: int = 2**16,
+        upgrade: Callable[[bytes], Rows] | None = None,
+    ) -> None:
+        """`upgrade` reads the rows of a segment in format 1."""
+        self._row_type, self._upgrade = row_type, upgrade
+        self._texts: dict[int, bytes] = {}  # By position.
         self._least_capacity = least_capacity
         self._indexes = [HashIndex(row_type, least_capacity, first=1)]
         self._sealed: deque[tuple[int, int]] = deque()  # Each segment's deadline and end.
@@ -72,7 +83,11 @@ class JoinState:
             matched[places] = index.matched[slots]
         return matched
 
-    def add(self, rows: Rows, deadline_ms: int) -> None:
+    def text(self, position: int) -> bytes:
+        return self._texts.get(position, b"")
+
+    def add(self, rows: Rows, deadline_ms: int, texts: Sequence[bytes] = ()) -> None:
+        self._note(self._end, texts)
         self._append(rows)
         self._open_rows.append(rows.tobytes())
         self._open_deadline_ms = max(self._open_deadline_ms, deadline_ms)
@@ -87,31 +102,55 @@ class JoinState:
         if not (self._open_rows or self._open_matches):
             return None
         matches = (self._end - np.concatenate([_NONE, *self._open_matches])).astype("<u4")
-        segment = _Segment(self._open_deadline_ms, b"".join(self._open_rows), matches.tobytes())
+        rows = b"".join(self._open_rows)
+        segment = _Segment(self._open_deadline_ms, rows, matches.tobytes(), _FORMAT)
+        if self._texts:
+            positions = range(self._end - len(rows) // self._row_type.itemsize, self._end)
+            segment.texts = texts if any(texts := list(map(self.text, positions))) else []
         self._sealed.append((segment.deadline_ms, self._end))
         self._open_rows, self._open_matches, self._open_deadline_ms = [], [], 0
         return msgspec.msgpack.encode(segment)
 
-    def restore(self, sealed: bytes) -> None:
-        segment = _segments.decode(sealed)
-        self._append(np.frombuffer(segment.rows, self._row_type))
-        self._flag(self._end - np.frombuffer(segment.matches, "<u4").astype(np.int64))
-        self._sealed.append((segment.deadline_ms, self._end))
+    def restore(self, sealed: Sequence[bytes]) -> None:
+        """Many at once: in a long window, most segments hold one row."""
+        tables, matches, end = [np.empty(0, self._row_type)], [_NONE], self._end
+        for segment in map(_segments.decode, sealed):
+            old = segment.format < _FORMAT and self._upgrade
+            tables.append(old(segment.rows) if old else np.frombuffer(segment.rows, self._row_type))
+            self._note(end, segment.texts)
+            end += len(tables[-1])
+            self._sealed.append((segment.deadline_ms, end))
+            if segment.matches:
+                matches.append(end - np.frombuffer(segment.matches, "<u4").astype(np.int64))
+        self._append(concatenate(tables))
+        self._flag(np.concatenate(matches))
 
-    def expire(self, horizon_ms: int) -> tuple[int, int]:
-        """Drops the segments that are due. Returns their number, and that of unmatched rows."""
+    def unmatched_before(self, horizon_ms: int) -> Rows:
+        """The rows that `expire` would drop, and that were never matched."""
+        due = [end for _, end in takewhile(lambda each: each[0] < horizon_ms, self._sealed)]
+        if not due:
+            return np.empty(0, self._row_type)
+        positions = np.arange(self._indexes[0].first, due[-1])
+        return self.rows(positions[~self.matched(positions)])
+
+    def expire(self, horizon_ms: int) -> int:
+        """Drops the segments that are due, and returns their number."""
         segments = kept_from = 0
         while self._sealed and self._sealed[0][0] < horizon_ms:
             segments, kept_from = segments + 1, self._sealed.popleft()[1]
         if not segments:
-            return 0, 0
-        unmatched = int((~self.matched(np.arange(self._indexes[0].first, kept_from))).sum())
-        # Memory is given back once the newest index is less than an eighth full.
+            return 0
+        for position in list(takewhile(lambda each: each < kept_from, self._texts)):
+            del self._texts[position]
+        # The hash table's memory is given back once the newest index is less than an eighth full.
         if self._indexes[-1].capacity > max(8 * (self._end - kept_from), self._least_capacity):
             self._start_index(2 * (self._end - kept_from))
         self._indexes[:-1] = [index for index in self._indexes[:-1] if index.end > kept_from]
-        self._indexes[0].first = kept_from
-        return segments, unmatched
+        self._indexes[0].drop_before(kept_from)
+        return segments
+
+    def _note(self, first: int, texts: Sequence[bytes]) -> None:
+        self._texts.update((position, text) for position, text in enumerate(texts, first) if text)
 
     @property
     def _end(self) -> int:

@@ -1,6 +1,5 @@
 """A shard on the worker that owns it: the join in memory, kept in step with Redis."""
 
-import time
 from collections.abc import Sequence
 from functools import partial
 
@@ -37,16 +36,19 @@ class Shard:
         self._letters: list[DeadLetter] = []
 
     async def load(self, rebuilding: bool = False) -> None:
-        self.head, stored = await self._store.watermarks(rebuilding)
+        self.head, stored, orphans = await self._store.progress(rebuilding)
         self.offset = self.head.offset  # Of the next block to apply.
         check_owner(self.head, await self._control.installation())
-        self._join = Join(self._control.numbered, Watermarks.decode(stored), self.head.accounting)
+        await self._control.catch_up()  # Its rows may name experiments that we have not yet read.
+        experiments = self._control.numbered
+        if self.head.has_old_rows:
+            self.head = await self._store.upgrade(self.head, experiments)
+        self._join = Join(experiments, Watermarks.decode(stored), self.head.accounting, orphans)
         for name, state in self._join.states.items():
-            async for segment in self._store.segments(name):
-                state.restore(segment)
+            async for segments in self._store.segments(name):
+                state.restore(segments)
         if await self._store.head(rebuilding) != self.head:
             raise Unavailable(f"another owner wrote shard {self._store.number} during its load")
-        await self._control.catch_up()  # Its rows may name experiments that we have not yet read.
 
     async def apply(self, records: Sequence[ConsumerRecord], letters_from: int = 0) -> None:
         """In memory only. Blocks before `letters_from` have had their dead letters published."""
@@ -58,7 +60,7 @@ class Shard:
 
     async def commit(self, rebuilding: bool = False) -> dict[int, int]:
         """Returns the bytes added, by experiment. Dead letters go first, so no crash loses them."""
-        update = self._join.drain(time.time())
+        update = self._join.drain()
         head = replace(
             self.head,
             offset=self.offset,
@@ -94,6 +96,6 @@ class Shard:
         if numbers := self._store.overgrown():
             experiments = [self._control.numbered[number] for number in numbers]
             try:
-                await self._store.merge(self.head, experiments, time.time())
+                await self._store.merge(self.head, experiments)
             except (Unavailable, HeadMoved) as error:
                 log.warning("could not merge rows; the next commit will", cause=repr(error))

@@ -12,6 +12,7 @@ from selector.events.mapping import Reader
 from selector.kafka.clients import Message
 from selector.kafka.control import ControlLog
 from selector.kafka.publisher import Publisher
+from selector.kafka.topics import MAX_BLOCK_BYTES
 from selector.settings import Settings
 from streams import blocks
 from streams.blocks import Block, Source
@@ -65,9 +66,9 @@ class Dispatcher:
         messages = [
             Message(self.topic, blocks.encode(each), partition=shard)
             for shard, each in enumerate(encoder.blocks(shards))
-            if each.partitions or each.impressions or each.clicks or each.skipped or each.rejects
+            if each.partitions or each.impressions or each.events or each.skipped or each.rejects
         ]
-        if all(len(message.value) <= blocks.MAX_BLOCK_BYTES for message in messages):
+        if all(len(message.value) <= MAX_BLOCK_BYTES for message in messages):
             await self.publisher.send(messages)
         else:
             for half in _halves(batches):

@@ -4,35 +4,35 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from selector.bandit.arrays import Ints
 from selector.bandit.contextual import features
-from selector.bandit.rules import Rules
 from selector.events.mapping import Reader, RejectedEvent
-from selector.events.schema import BadEvent, Click, Impression, epoch_ms
-from selector.experiments.experiment import Experiment, Options
+from selector.events.schema import BadEvent, Click, Impression, OutcomeEvent, epoch_ms
 from selector.limits import MAX_EVENT_BYTES, MAX_ID_LENGTH
-from selector.policy.units import held_out
-from selector.store.aggregates import ARM_BITS, HOLDOUT, INVERSE_P_SCALE, VALUE_SCALE
+from selector.policy.traces import SEPARATOR, request_id
+from selector.store.counts.rows import VALUE_SCALE, Rows
 from streams.blocks import (
-    CLICK,
+    EVENT,
+    NO_VALUE,
     SKIPPED,
     Block,
+    Event,
     Reject,
-    Rows,
     hash_id,
-    impression_type,
-    pack_click,
-    pack_impression,
+    hash_name,
+    pack_event,
     pack_skipped,
-    window_ms,
 )
+from streams.intake.catalog import Catalog as Catalog
+from streams.intake.catalog import Entry
+from streams.intake.impressions import PLAIN_TRACE, Staged, adjust_for_holdout, pack_staged
 
 _CLOCK_SKEW_MS = 60_000  # How far ahead a producer's clock may run. Ample for hosts with NTP.
-_LEAST_PROBABILITY = 1e-5  # Its inverse, times INVERSE_P_SCALE, still fits a row's 32 bits.
 
 
 @dataclass(slots=True)
@@ -44,57 +44,22 @@ class Record:
     value: bytes | None
 
 
-@dataclass(frozen=True, slots=True)
-class _CatalogEntry:
-    """What encoding an experiment's impressions needs, computed once for each revision."""
-
-    name: str
-    arms: dict[str | int, int]  # The key that counts are stored under, by arm name.
-    seed: int
-    window_ms: int
-    width: int
-    options: Options
-
-    @classmethod
-    def of(cls, experiment: Experiment) -> _CatalogEntry:
-        first, options = experiment.number << ARM_BITS, experiment.options
-        return cls(
-            experiment.name,
-            {arm.name: first + position for position, arm in enumerate(experiment.arms)},
-            xxh3_64_intdigest(experiment.name.encode()),
-            window_ms(experiment),
-            features.width(options.features),
-            options,
-        )
-
-
-class Catalog(dict[str | int, _CatalogEntry]):
-    """Experiments by name. An unknown one is taken to have the longest click window."""
-
-    longest_window_ms = round(Rules().click_window_s * 1000)
-
-    def learn(self, experiments: Iterable[Experiment]) -> None:
-        for experiment in experiments:
-            self[experiment.name] = entry = _CatalogEntry.of(experiment)
-            self.longest_window_ms = max(self.longest_window_ms, entry.window_ms)
-
-
 class Encoder:
     """Encodes one round of records. `template` gives the time, the grace and the sources."""
 
     def __init__(self, catalog: Catalog, template: Block) -> None:
-        self._catalog = catalog
-        self._template = template
+        self._catalog, self._template = catalog, template
+        self._now_ms, self._grace_ms = template.sent_ms, template.grace_ms
         self._latest_ms = template.sent_ms + template.grace_ms + _CLOCK_SKEW_MS
-        self._impressions: dict[int, list[bytes]] = defaultdict(list)
-        self._published_ms: dict[int, list[int]] = defaultdict(list)
-        self._clicks: list[bytes] = []
-        self._click_records: list[bytes] = []
+        self._impressions: dict[int, Staged] = defaultdict(Staged)
+        self._events: list[bytes] = []
+        self._texts: list[tuple[bytes, bytes]] = []  # Each event's record, and its plain JSON.
         self._skipped: list[bytes] = []
         self.rejects: list[Reject] = []
+        self.lacking: dict[str, set[str]] = defaultdict(set)  # Unknown arms, by experiment.
 
     def add(self, source: int, read: Reader, records: Iterable[Record]) -> None:
-        now_ms, add_impression = self._template.sent_ms, self._add_impression
+        now_ms, add_impression = self._now_ms, self._add_impression
         for record in records:
             offset, at_ms, value = record.offset, record.timestamp, record.value
             if at_ms < 0:  # The record has no time.
@@ -103,14 +68,32 @@ class Encoder:
                 event = None if value is None else read(value)
                 if type(event) is Impression:
                     add_impression(source, offset, at_ms, event)
-                elif type(event) is Click:
-                    self._add_click(source, offset, at_ms, event, value or b"")
                 else:
-                    self._skipped.append(pack_skipped(source, offset, False))
+                    self._add_other(source, offset, at_ms, event, value or b"")
             except RejectedEvent as error:
                 self._reject(source, offset, at_ms, value or b"", error)
 
-    def _add_impression(self, source: int, offset: int, at_ms: int, event: Impression) -> None:
+    def _add_other(
+        self, source: int, offset: int, at_ms: int, event: object, record: bytes
+    ) -> None:
+        if isinstance(event, Click | OutcomeEvent):
+            self._add_event(source, offset, at_ms, event, record)
+        elif not isinstance(event, list):
+            self._skipped.append(pack_skipped(source, offset, False, 0))
+        else:
+            for item, each in enumerate(event):
+                try:
+                    if isinstance(each, RejectedEvent):
+                        raise each
+                    if isinstance(each, Impression):
+                        self._add_impression(source, offset, at_ms, each)
+                    else:
+                        self._add_other(source, offset, at_ms, each, record)
+                except RejectedEvent as error:
+                    self._reject(source, offset, at_ms, record, error, item)
+
+    def _add_impression(self, source: int, offset: int, at_ms: int, event: Impression) -> None:  # noqa: C901
+        """The hottest code of the worker, so what most impressions need is written out here."""
         try:
             entry = self._catalog[event.experiment]
             arm = entry.arms[event.arm]
@@ -118,57 +101,93 @@ class Encoder:
             entry, arm = self._find(event)
         ts_ms = at_ms if event.ts is None else epoch_ms(event.ts)
         if ts_ms > self._latest_ms:
-            cause = BadEvent(f"its time, {ts_ms / 1000:.0f}, is in the future", "future_ts")
-            raise _RejectedImpression(cause, event, entry)
-        if at_ms > self._template.sent_ms:
-            at_ms = self._template.sent_ms
-        if at_ms - ts_ms > entry.window_ms + self._template.grace_ms:
-            self._skipped.append(pack_skipped(source, offset, True))
+            raise _RejectedImpression(_future(ts_ms), event, entry)
+        if at_ms > self._now_ms:
+            at_ms = self._now_ms
+        if at_ms - ts_ms > entry.window_ms + self._grace_ms:
+            self._skipped.append(pack_skipped(source, offset, True, arm & 0xFFFF_FFFF))
             return
-        decision_id = str(event.decision_id).encode()
-        unit, probability = event.unit, event.probability
-        if unit is None or unit == "":
-            seed = xxh3_64_intdigest(decision_id, entry.seed)
-        else:
-            seed = xxh3_64_intdigest(str(unit).encode(), entry.seed)
-            if entry.options.holdout:
-                arm, probability = _adjust_for_holdout(entry, event, arm)
-        inverse_p = 0
-        if probability and probability >= _LEAST_PROBABILITY and not event.restricted:
-            inverse_p = int(INVERSE_P_SCALE / probability + 0.5)
-        row = pack_impression(
-            source, offset, xxh3_128_digest(decision_id), seed, ts_ms, arm, inverse_p
-        )
+        text, unit, probability = str(event.decision_id), event.unit, event.probability
+        visitor = decision_id = text.encode()
+        trace, importance = b"", event.importance
+        if SEPARATOR in text:
+            trace = text.rpartition(SEPARATOR)[2].encode()
+            if "-" in text:
+                visitor = request_id(text).encode()
+        if unit is not None and unit != "":
+            visitor = str(unit).encode()
+            if entry.holdout:
+                arm, probability = adjust_for_holdout(entry, event, arm)
+        staged = self._impressions[entry.width]
+        if (
+            len(trace) > PLAIN_TRACE
+            or event.restricted
+            or event.stratum is not None
+            or event.bid is not None
+            or event.rival is not None
+        ):
+            restricted, importance = staged.add_details(entry, arm, event, trace)
+            probability = None if restricted else probability
+            trace = b"" if restricted or len(trace) > PLAIN_TRACE else trace
+        digest, seed = xxh3_128_digest(decision_id), xxh3_64_intdigest(visitor, entry.seed)
+        row = pack_staged(
+            source, offset, digest, seed, ts_ms, at_ms, arm,
+            trace, probability or 0.0, importance or 0.0,
+        )  # fmt: skip
         if entry.width:
             row += features.encode(entry.options.features, event.context)
-        self._impressions[entry.width].append(row)
-        self._published_ms[entry.width].append(at_ms)
+        staged.rows.append(row)
+        if event.outcomes:
+            for name in entry.known_at_once.intersection(event.outcomes):
+                self._add_inline(source, offset, digest[:12], ts_ms, name, event.outcomes[name])
 
-    def _find(self, event: Impression) -> tuple[_CatalogEntry, int]:
+    def _add_inline(
+        self, source: int, offset: int, digest: bytes, ts_ms: int, name: str, value: float
+    ) -> None:
+        fields = round(value * VALUE_SCALE), *_identity(digest, name, None), Event.INLINE
+        self._events.append(pack_event(source, offset, digest, ts_ms, ts_ms, *fields))
+        self._texts.append((b"", b""))
+
+    def _find(self, event: Impression) -> tuple[Entry, int]:
         """The slow path: a name was sent as a number, or is unknown."""
-        entry = self._catalog.get(str(event.experiment))
+        entry = self._catalog.find(str(event.experiment))
         if entry is None:
             cause = BadEvent(f"there is no experiment {event.experiment!r}", "unknown_experiment")
         elif (arm := entry.arms.get(str(event.arm))) is None:
             cause = BadEvent(f"{entry.name} has no arm {event.arm!r}", "unknown_arm")
         else:
             return entry, arm
+        self.lacking[str(event.experiment)].add(str(event.arm))
         raise _RejectedImpression(cause, event, entry)
 
-    def _add_click(self, source: int, offset: int, at_ms: int, event: Click, record: bytes) -> None:
+    def _add_event(
+        self, source: int, offset: int, at_ms: int, event: Click | OutcomeEvent, record: bytes
+    ) -> None:
         ts_ms = at_ms if event.ts is None else epoch_ms(event.ts)
-        at_ms = min(at_ms, self._template.sent_ms)
-        value = round((event.value or 0) * VALUE_SCALE)
-        self._clicks.append(
-            pack_click(source, offset, hash_id(event.decision_id), ts_ms, at_ms, value)
-        )
-        self._click_records.append(record)
+        if ts_ms > self._latest_ms:
+            raise RejectedEvent(_future(ts_ms), "click" if type(event) is Click else "outcome")
+        digest, value, text = hash_id(event.decision_id), NO_VALUE, b""
+        identity = digest, 0, Event.CLICK
+        if isinstance(event, OutcomeEvent):
+            identity = *_identity(digest, event.outcome, event.event_id), Event.OUTCOME
+            value, text = VALUE_SCALE, msgspec.json.encode(event)
+        if event.value is not None:
+            value = round(event.value * VALUE_SCALE)
+        at_ms = min(at_ms, self._now_ms)
+        self._events.append(pack_event(source, offset, digest, ts_ms, at_ms, value, *identity))
+        self._texts.append((record, text))
 
     def _reject(
-        self, source: int, offset: int, at_ms: int, value: bytes, error: RejectedEvent
+        self,
+        source: int,
+        offset: int,
+        at_ms: int,
+        value: bytes,
+        error: RejectedEvent,
+        item: int | None = None,
     ) -> None:
         entry = error.entry if isinstance(error, _RejectedImpression) else None
-        window = entry.window_ms if entry else self._catalog.longest_window_ms
+        window = entry.window_ms if entry else self._catalog.unknown_window_ms
         known = error.kind == "impression" and len(error.decision_id or "") <= MAX_ID_LENGTH
         self.rejects.append(
             Reject(
@@ -180,63 +199,77 @@ class Encoder:
                 at_ms,
                 value[:MAX_EVENT_BYTES],
                 error.decision_id if known else None,
-                min(at_ms, self._template.sent_ms) + window,
+                min(at_ms, self._now_ms) + window,
+                item,
             )
         )
 
     def blocks(self, shards: int) -> list[Block]:
         """An id's events all go to one shard, however their producers keyed them."""
+        detailed = any(staged.details for staged in self._impressions.values())
         impressions = {}
-        for width, packed_rows in self._impressions.items():
-            rows = np.frombuffer(b"".join(packed_rows), impression_type(width))
-            impressions[width] = rows.take(
-                _publication_order(rows, np.array(self._published_ms[width]))
-            )
-        destinations = {width: rows["id_tail"] % shards for width, rows in impressions.items()}
-        clicks = np.frombuffer(b"".join(self._clicks), CLICK)
-        order = _publication_order(clicks, clicks["at"])
-        clicks, click_records = clicks.take(order), [self._click_records[n] for n in order.tolist()]
+        for width, staged in self._impressions.items():
+            rows, published_ms = staged.finish(width, detailed)
+            order = _publication_order(rows, published_ms)
+            impressions[width] = rows, order, rows["id_tail"][order] % shards
+        events = np.frombuffer(b"".join(self._events), EVENT)
+        order = _publication_order(events, events["at"])
+        events, texts = events.take(order), [self._texts[n] for n in order.tolist()]
         skipped = np.frombuffer(b"".join(self._skipped), SKIPPED)
-        click_shards, skipped_shards = (
-            clicks["id_tail"] % shards,
+        event_shards, skipped_shards = (
+            events["id_tail"] % shards,
             skipped["offset"] // 1024 % shards,
         )
-        records = _by_shard(click_records, click_shards.tolist(), shards)
+        texts_by_shard = _by_shard(texts, event_shards.tolist(), shards)
         rejects = _by_shard(
             self.rejects, [_routing_key(each) % shards for each in self.rejects], shards
         )
         return [
             replace(
                 self._template,
+                wait_ms=self._catalog.longest_window_ms,
+                detailed=detailed,
                 impressions={
                     width: packed
-                    for width, rows in impressions.items()
-                    if (packed := rows.compress(destinations[width] == shard).tobytes())
+                    for width, (rows, order, destinations) in impressions.items()
+                    if (packed := rows.take(order[destinations == shard]).tobytes())
                 },
-                clicks=clicks.compress(click_shards == shard).tobytes(),
-                click_records=records[shard],
+                events=events.compress(event_shards == shard).tobytes(),
+                records=[record for record, _ in texts_by_shard[shard]],
+                texts=[text for _, text in texts_by_shard[shard]],
                 skipped=skipped.compress(skipped_shards == shard).tobytes(),
-                rejects=rejects[shard],
+                rejects=_sharing_originals(rejects[shard]),
             )
             for shard in range(shards)
         ]
 
 
 class _RejectedImpression(RejectedEvent):
-    def __init__(self, cause: BadEvent, event: Impression, entry: _CatalogEntry | None) -> None:
+    def __init__(self, cause: BadEvent, event: Impression, entry: Entry | None) -> None:
         super().__init__(cause, "impression", event.decision_id)
         self.entry = entry
 
 
-def _adjust_for_holdout(
-    entry: _CatalogEntry, event: Impression, arm: int
-) -> tuple[int, float | None]:
-    """The arm to count under, and the decision's probability among units that are not held out."""
-    share = entry.options.holdout
-    control = str(event.arm) == entry.options.control
-    if control and held_out(entry.name, str(event.unit), share):
-        return arm | HOLDOUT, None
-    return arm, event.probability and (event.probability - share * control) / (1 - share)
+def _future(ts_ms: int) -> BadEvent:
+    return BadEvent(f"its time, {ts_ms / 1000:.0f}, is in the future", "future_ts")
+
+
+def _identity(digest: bytes, outcome: str | int, event_id: str | int | None) -> tuple[bytes, int]:
+    """An outcome's key, and its name's hash."""
+    name = hash_name(outcome)
+    return xxh3_128_digest(
+        digest + (b"" if event_id is None else str(event_id).encode()), name
+    ), name
+
+
+def _sharing_originals(rejects: list[Reject]) -> list[Reject]:
+    """A record's items could otherwise fill a block with copies of it."""
+    return [
+        replace(each, original=b"")
+        if each.item and before and before.original == each.original
+        else each
+        for before, each in zip([None, *rejects], rejects, strict=False)
+    ]
 
 
 def _publication_order(rows: Rows, times_ms: Ints) -> Ints:

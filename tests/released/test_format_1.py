@@ -78,12 +78,16 @@ def released_counts(name):
     return {a["name"]: (a["impressions"], a["clicks"]) for a in ANSWERS[name]["report"]["arms"]}
 
 
+def micros(report):
+    return [arm["value"] and round(arm["value"] * 1e6) for arm in report["arms"]]
+
+
 def assert_as_released(http):
     assert http.get("/v1/accounting").json() == ANSWERS["accounting"]
     for name in NAMES:
         path, then, now = f"/v1/experiments/{name}", ANSWERS[name], report(http, name)
         assert counts(http, name) == released_counts(name)
-        assert [a["value"] for a in now["arms"]] == [a["value"] for a in then["report"]["arms"]]
+        assert micros(now) == micros(then["report"])
         for field in ("revision", "state", "winner", "verdict", "pinned", "exclusions"):
             assert now[field] == then["report"][field]
         assert [s["impressions"] for s in now["segments"]] == [
@@ -137,6 +141,10 @@ def test_a_worker_goes_on_counting_where_the_release_stopped(settings, tmp_path)
         expected = before | {outcome: before[outcome] + n for outcome, n in added.items()}
         wait_for(lambda: stack.http.get("/v1/accounting").json() == expected)
         shop, banner = report(stack.http, "shop"), report(stack.http, "banner")
+        assert counts(stack.http, "home") == released_counts("home")
+        assert stack.http.get("/v1/experiments/won/bootstrap").json() == ANSWERS["won"]["bootstrap"]
+    with Redis.from_url(settings.redis.get_secret_value()) as redis:
+        assert not redis.keys(f"{{{settings.prefix}:*}}:periods:*")
 
     for now, impressions, clicks in [(shop, 1, 2), (banner, 1, 1)]:
         then = ANSWERS[now["name"]]["report"]

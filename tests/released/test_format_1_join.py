@@ -50,7 +50,8 @@ async def test_format_1_opens_whole_and_its_join_goes_on(settings):
     dispositions = {name: count for name, count in shard.head.accounting.items() if count}
     assert dispositions == {"read": 11, "counted": 7, "duplicate": 2, "rejected": 2}
     clicks = home.outcomes["click"]
-    assert (home.impressions[0].tolist(), clicks.events[0].tolist()) == ([[1, 2]], [[1, 1]])
+    assert home.impressions[0].sum(axis=0).tolist() == [1, 2]
+    assert clicks.events[0].sum(axis=0).tolist() == [1, 1]
     # One unit clicked both arms: a in the stored state, and b in the block applied now.
     assert clicks.sums[0].tolist() == [[1, 0, 0, 0, 1]] * 2
     assert home.counts[0].tolist() == [[1, 0, 0, 0, 1], [2, 0, 1, 0, 2]]

@@ -24,7 +24,7 @@ async def store(own_redis):
 
 def update_of(memory, events, **options):
     memory.join.apply(memory.block(events, **options))
-    return memory.join.drain(options.get("at", NOW))
+    return memory.join.drain()
 
 
 async def test_a_repeated_commit_counts_once_and_a_stale_one_not_at_all(store):

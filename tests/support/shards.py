@@ -5,10 +5,12 @@ from collections import defaultdict
 import orjson
 from msgspec.structs import replace
 
-from selector.events.mapping import read_click, read_impression
+from selector.events.mapping import read_click, read_impression, read_outcome
 from selector.experiments.changes import apply_spec
 from selector.experiments.experiment import Spec
-from selector.store.aggregates import AggregateRows, encode
+from selector.store.aggregates import AggregateRows
+from selector.store.counts.merging import merged
+from selector.store.counts.rows import Stored
 from selector.store.shard import Head
 from streams import blocks
 from streams.aggregate.join import Join
@@ -18,7 +20,7 @@ from streams.intake.encoder import Catalog, Encoder, Record
 
 NOW = 1_800_000_000
 WINDOW_S, GRACE_S = 100, 10
-_READERS = {"impressions": read_impression, "clicks": read_click}
+_READERS = {"impressions": read_impression, "clicks": read_click, "outcomes": read_outcome}
 
 
 def impression(decision_id, ts=NOW, arm="a", **fields):
@@ -30,14 +32,19 @@ def click(decision_id, ts=NOW, **fields):
     return "clicks", {"decision_id": decision_id, "ts": ts, **fields}
 
 
+def outcome(decision_id, name, ts=NOW, **fields):
+    return "outcomes", {"decision_id": decision_id, "outcome": name, "ts": ts, **fields}
+
+
 class MemoryShard:
-    def __init__(self, **options):
+    def __init__(self, arms="ab", **options):
         self.experiments, self.catalog = {}, Catalog()
-        self.define(["a", "b"], **options)
+        self.define(list(arms), **options)
         self.join = Join(self.experiments, Watermarks(), Head(installation="", shards=1).accounting)
         self.letters = []
         self.segments = defaultdict(list)
-        self._watermarks, self._rows = None, [b"", b""]
+        self._watermarks, self._rows = None, Stored()
+        self._orphans = b""
         self._ends = dict.fromkeys(_READERS, 0)
 
     def define(self, arms, **options):
@@ -73,27 +80,33 @@ class MemoryShard:
     def apply(self, *applied):
         for block in applied:
             self.letters += self.join.apply(block)
-        update = self.join.drain(NOW)
+        update = self.join.drain()
+        self._orphans = update.orphans or self._orphans
         self._watermarks = update.watermarks
         for name, segments in update.segments.items():
             self.segments[name] += segments
         for name, count in update.expired.items():
             del self.segments[name][:count]
         for rows in update.rows.values():
-            self._rows[0] += encode(rows.periods)
-            self._rows[1] += encode(rows.replicates)
+            self._rows = self._rows.followed_by(rows)
+
+    def merge(self, *others):
+        witnesses = [other.rows.shards[0].counts for other in others]
+        [self._rows] = merged([self.experiments[1]], [self._rows], [witnesses])
 
     def reload(self):
         self.join = Join(
-            self.experiments, Watermarks.decode(self._watermarks), self.join.accounting
+            self.experiments,
+            Watermarks.decode(self._watermarks),
+            self.join.accounting,
+            self._orphans,
         )
         for name, state in self.join.states.items():
-            for segment in self.segments[name]:
-                state.restore(segment)
+            state.restore(self.segments[name])
 
     @property
     def rows(self):
-        return AggregateRows.decode(self.experiments[1], *self._rows)
+        return AggregateRows([self._rows], self._orphans)
 
     @property
     def tally(self):
@@ -105,6 +118,11 @@ class MemoryShard:
         return self.tally.impressions[0].sum(0).tolist(), self.tally.outcomes["click"].events[
             0
         ].sum(0).tolist()
+
+    def earned(self, name):
+        """Each arm's events and total."""
+        counts = self.tally.outcomes[name]
+        return counts.events[0].sum(0).tolist(), counts.totals[0].sum(0).round(6).tolist()
 
     @property
     def dispositions(self):

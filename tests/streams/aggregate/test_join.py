@@ -39,12 +39,13 @@ def test_a_click_counts_up_to_the_end_of_its_window_and_no_later(shard):
     assert shard.dispositions == {"counted": 3, "late": 1}
 
 
-def test_a_click_waits_for_the_grace_and_is_then_an_orphan(shard):
-    shard.send(click(1))
-    shard.send(at=NOW + GRACE_S)
-    assert shard.dispositions == {"waiting": 1}
-    shard.send(at=NOW + GRACE_S + 1)
-    assert shard.dispositions == {"orphan": 1}
+def test_a_click_waits_as_long_as_its_impression_may_come_and_is_then_an_orphan(shard):
+    shard.send(click(1), click(2))
+    shard.send(at=NOW + LIFE_S)
+    shard.send(impression(1), at=NOW + LIFE_S)
+    assert shard.dispositions == {"counted": 2, "waiting": 1}
+    shard.send(at=NOW + LIFE_S + 1)
+    assert shard.dispositions == {"counted": 2, "orphan": 1}
 
 
 def test_an_impression_too_old_to_check_is_late_whatever_its_record_says(shard):
@@ -162,21 +163,21 @@ def test_any_order_batching_and_reloading_gives_identical_replicates(events, ste
 
 def test_time_moves_on_when_a_topic_comes_back_with_fewer_partitions(shard):
     shard.send(click(1), partitions={"impressions": 1, "clicks": 2})
-    shard.send(at=NOW + GRACE_S + 1)
+    shard.send(at=NOW + LIFE_S + 1)
     assert shard.dispositions == {"orphan": 1}
 
 
 def test_a_stale_workers_older_list_cannot_hide_a_new_partition(shard):
     shard.send(click(1), partitions={"impressions": 2, "clicks": 1})
-    shard.send(at=NOW + GRACE_S + 1, sent_ms=NOW * 1000 - 1)
+    shard.send(at=NOW + LIFE_S + 1, sent_ms=NOW * 1000 - 1)
     assert shard.dispositions == {"waiting": 1}
 
 
 @pytest.mark.parametrize("ts", [None, "9999-12-31T23:59:59Z"])
-def test_a_click_stamped_ahead_of_the_clock_is_late(shard, ts):
+def test_a_click_stamped_ahead_of_the_clock_is_a_dead_letter(shard, ts):
     shard.send(impression(1))
     shard.send(click(1, ts), at=NOW + 5 * WINDOW_S, sent_ms=NOW * 1000, partitions={})
-    assert shard.dispositions == {"counted": 1, "late": 1}
+    assert [(letter.kind, letter.reason) for letter in shard.letters] == [("click", "future_ts")]
 
 
 def test_of_copies_on_two_partitions_in_one_round_the_earlier_wins(shard):

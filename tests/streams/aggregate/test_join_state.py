@@ -24,12 +24,12 @@ def test_a_join_state_and_its_restored_copy_agree_with_a_plain_list(steps):
         state.set_matched(state.find(rows(range(0, 6000, 5)))[1])
         segments.append(state.seal())
         kept.append((time, numbers))
-        del segments[: state.expire(time - life)[0]]
+        del segments[: state.expire(time - life)]
         kept = [each for each in kept if each[0] >= time - life]
 
     restored = JoinState(ROW, least_capacity=16)
-    for segment in segments:
-        restored.restore(segment)
+    restored.restore(segments[:2])
+    restored.restore(segments[2:])
     for each in (state, restored):
         found, positions = each.find(rows(range(6000)))
         assert sorted(found) == sorted(number for _, numbers in kept for number in numbers)
