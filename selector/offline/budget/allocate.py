@@ -181,7 +181,7 @@ def _propose(
         row.chance_more_helps = float(helps[i])
         row.chance_over_cpa = float(over_cpa[i]) if max_cpa else None
         row.reasons = move.reasons
-        if not channels.daily[i] and stated[i]:
+        if not (channels.daily[i] or channels.paused[i]):
             row.budget = row.target = row.proposed = float(stated[i])
             row.reasons = ["Its budget is not a daily one, so it is left as it is."]
         elif active[i] and active.sum() == 1:

@@ -73,8 +73,8 @@ def read_channels(
     recent, latest = _recent(table, window_days), _latest(table, labels)
     paused = _paused(table, labels, latest)
     _check_one_result_type(table, recent & ~paused[labels.codes])
-    budget = _budgets(table, labels, paused) if "budget" in table else None
     daily = labels.add_up(latest & ~_says(table, "budget_type", _DAILY)) == 0
+    budget = _budgets(table, labels, paused, daily) if "budget" in table else None
     days = _days(table, labels, None if budget is None else budget * daily)
     value = _values(table)
     if max_value is not None:
@@ -131,7 +131,7 @@ def _paused(table: Table, labels: Labels[str], latest: Flags) -> Flags:
             stopped |= _says(table, name, _STOPPED)
             unknown = ~(stopped | _says(table, name, _RUNNING)) & latest
             if unknown.any():
-                words = table.labels(name).only(unknown).names[:10]
+                words = table.labels(name, unknown).names[:10]
                 table.tell(f"Took {words} under {table.header.headings[name]!r} to mean running.")
     paused = labels.add_up(latest & ~stopped) == 0
     if paused.all():
@@ -186,14 +186,14 @@ def _values(table: Table) -> Floats:
     return value
 
 
-def _budgets(table: Table, labels: Labels[str], paused: Flags) -> Floats | None:
+def _budgets(table: Table, labels: Labels[str], paused: Flags, daily: Flags) -> Floats | None:
     """Each channel's latest budget."""
     budget, codes = table["budget"], labels.codes
     given = ~np.isnan(budget)
     if not given.any():
         return None
     latest = _latest(table, labels, given) & ~paused[codes]
-    unknown = (labels.add_up(latest) == 0) & ~paused
+    unknown = (labels.add_up(latest) == 0) & ~paused & daily
     table.refuse(unknown[codes], "this channel has no budget. Fill it in; 0 means paused")
     budgets = np.zeros(len(labels.names))
     budgets[codes[latest]] = budget[latest]

@@ -135,6 +135,7 @@ FLAG = Kind("1 or 0, yes or no, or true or false", {"": _flag})
 COUNT = _numeric("a whole number, 0 or more", 0, whole=True)
 AMOUNT = _numeric("a number, 0 or more", 0)
 SIGNED = _numeric("a number", -LARGEST)
+MONEY = AMOUNT, SIGNED
 PROBABILITY = _numeric("a probability from 0 to 1, or a percentage with its % sign", 0, 1)
 _ORDERS = {"day-first": partial(_day, order="%d %m"), "month-first": partial(_day, order="%m %d")}
 DAY = Kind("a date such as 2026-01-31", _ORDERS, "dates")

@@ -73,10 +73,6 @@ class Header:
     def missing(self, row: Sequence[Cell]) -> int:
         return sum(not (column.optional or column.places(row)) for column in self.columns.values())
 
-    def heads(self, name: str) -> Callable[[Cell], bool]:
-        heading = self.headings[name]
-        return lambda cell: isinstance(cell, str) and text(cell) == heading
-
     def position(self, top: Sequence[Sequence[Cell]]) -> int:
         return min(range(len(top)), key=lambda at: (self.missing(top[at]), len(top[at]) == 1))
 

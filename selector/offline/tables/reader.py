@@ -17,7 +17,7 @@ from selector.bandit.arrays import Flags, Floats, Ints
 from selector.errors import AdpickError
 from selector.limits import MAX_ARMS
 from selector.offline.tables import rows, sheets
-from selector.offline.tables.cells import AMOUNT, DAY, NAME, SIGNED, Cell, currency, is_blank, text
+from selector.offline.tables.cells import COUNT, DAY, MONEY, NAME, Cell, currency, is_blank, text
 from selector.offline.tables.columns import Column as Column
 from selector.offline.tables.columns import Header, Labels
 from selector.offline.tables.columns import ReadOptions as ReadOptions
@@ -72,10 +72,11 @@ class Table:
     def __getitem__(self, name: str) -> Floats:
         return self.values[name]
 
-    def labels(self, name: str) -> Labels[str]:
+    def labels(self, name: str, rows: Flags | None = None) -> Labels[str]:
+        cells = self.cells[name] if rows is None else self.cells[name].only(rows)
         at: dict[str, int] = {}
-        merged = [at.setdefault(text(cell), len(at)) for cell in self.cells[name].names]
-        return Labels(list(at), np.array(merged)[self.cells[name].codes])
+        merged = [at.setdefault(text(cell), len(at)) for cell in cells.names]
+        return Labels(list(at), np.array(merged, np.int64)[cells.codes])
 
     def refuse(self, rows: Flags, problem: str) -> None:
         """Stops at the first of these rows, if there is one."""
@@ -99,14 +100,14 @@ class Table:
         filled = np.array([~column.where(is_blank) for column in cells.values()])
         again = np.ones(len(self.lines), np.bool_)  # The header.
         for name in list(cells)[:2]:
-            again[again] = cells[name].only(again).where(header.heads(name))
+            again[again] = self.labels(name, again).where(header.headings[name].__eq__)
         data = filled.any(axis=0) & ~again
         notice = (filled.sum(axis=0) <= (len(cells) > 2)) & ~again
         notice[notice] = ~first.only(notice).where(is_blank)
         judged = data & ~notice & (not header.reading.keep_totals)
         declared = rows.declared(first, judged) | rows.declared(cells[key], judged)
         self._leave_out(~data | notice | declared, {"no figures": notice, _TOTALS: declared})
-        summed = {name: replace(c, if_blank=0) for name, c in header.columns.items() if c.adds}
+        summed = {name: replace(c, if_blank=np.nan) for name, c in header.columns.items() if c.adds}
         if summed and len(self.lines) and not header.reading.keep_totals:
             figures = np.column_stack([*self.parse(summed).values()])
             days = self.labels("date").codes if "date" in self else self.lines * 0
@@ -116,10 +117,10 @@ class Table:
     def parse(self, columns: dict[str, Column]) -> dict[str, Floats]:
         readings = {name: self._readings(name, column) for name, column in columns.items()}
         proven = {way for ways in readings.values() if len(ways) == 1 for way in ways}
-        numbers = (self.cells[n].names for n, c in columns.items() if c.kind.option == "decimal")
-        commas = ("," in str(cell) for cell in itertools.chain(*numbers))
-        if self.header.separator == "," and not proven & {"comma", "point"} and any(commas):
-            proven.add("point")  # "12,000" between commas, with no decimal comma anywhere.
+        grouped = {",": (COUNT, *MONEY), ";": ()}.get(self.header.separator, (COUNT,))
+        cells = (self.cells[name].names for name, c in columns.items() if c.kind in grouped)
+        if not proven & {"comma", "point"} and "," in "".join(map(str, itertools.chain(*cells))):
+            proven.add("point")  # "12,000" as a count or between commas, with no decimal comma.
         return {name: self._settle(name, ways, proven) for name, ways in readings.items()}
 
     def _readings(self, name: str, column: Column) -> dict[str, Floats]:
@@ -134,7 +135,7 @@ class Table:
             for way in (way for way in kind.readers if _read(column, [cells[at]], way)):
                 self._refuse_cell(name, at, f"That needs --{kind.option} {way}, unlike the rest")
             self._refuse_cell(name, at, f"It should be {kind.expected}")
-        for at, sign in enumerate(map(currency, cells) if kind in (AMOUNT, SIGNED) else ()):
+        for at, sign in enumerate(map(currency, cells) if kind in MONEY else ()):
             if sign and sign != (first := self.currencies.setdefault(name, sign)):
                 self._refuse_cell(name, at, f"Rows above are in {first}: use one currency")
         self._ways[name] = list(fitting)

@@ -8,6 +8,7 @@ from selector.bandit.arrays import Flags, Floats, Ints
 from selector.offline.tables.cells import Cell, is_blank
 from selector.offline.tables.columns import Labels
 
+_ROUNDING = 0.02  # Added to a thousandth of the sum.
 _TOTAL = re.compile(r"\b(sub)?totals?\b", re.I)
 _DECLARED = re.compile(r"\s*(grand )?totals?\s*(:.*)?", re.I)
 
@@ -21,21 +22,26 @@ def declared(names: Labels[Cell], data: Flags) -> Flags:
     return np.asarray(data & said & (first | last))
 
 
-def adding_up(names: Labels[str], figures: Floats, days: Ints) -> Flags:
-    """The rows of each name whose [row, column] figures are all sums of other rows.
+def adding_up(names: Labels[str], written: Floats, days: Ints) -> Flags:
+    """The rows whose [row, column] figures are sums of other rows. An empty figure is NaN.
 
-    Any name at an end of the table may sum the rest. To sum only a day, or the rows beside it, is a
-    likelier coincidence, so that takes a row with no name or with "total" in it.
+    Any name at an end of the table may sum the rest, and so may one row of every name. To sum only
+    a day, or some rows beside it, is a likelier coincidence: that takes no name, or "total" in it.
     """
     suspect = names.where(lambda name: is_blank(name) or _TOTAL.search(name))
+    figures = np.nan_to_num(written)
     plain = figures * ~suspect[:, None]
     by_day = np.column_stack([np.bincount(days, column) for column in plain.T])[days]
-    sums = _same(figures, by_day) | _same(figures, plain.sum(axis=0))
+    sums = _same(written, by_day) | _same(written, plain.sum(axis=0))
     sums |= _sums_rows_above(figures, plain) | _sums_rows_above(figures[::-1], plain[::-1])[::-1]
     by_name = np.column_stack([names.add_up(column) for column in figures.T])
-    found = suspect & ((names.add_up(~sums) == 0) & by_name.any(axis=1))[names.codes]
+    if (found := suspect & ((names.add_up(~sums) == 0) & by_name.any(axis=1))[names.codes]).any():
+        return np.asarray(found)
+    own = _same(2 * figures, by_name[names.codes]) & figures.any(axis=1)
+    if len(by_name) > 1 and not days.any() and (names.add_up(own) == 1).all():
+        return own
     half = _same(2 * by_name, by_name.sum(axis=0)) & (by_name.any(axis=1).sum() > 2)
-    return found if found.any() else half[names.codes] & np.isin(names.codes, names.codes[[0, -1]])
+    return np.asarray(half[names.codes] & np.isin(names.codes, names.codes[[0, -1]]))
 
 
 def _sums_rows_above(figures: Floats, plain: Floats) -> Flags:
@@ -46,5 +52,4 @@ def _sums_rows_above(figures: Floats, plain: Floats) -> Flags:
 
 
 def _same(figures: Floats, sums: Floats) -> Flags:
-    """But for the rounding of what was added up."""
-    return np.asarray(np.isclose(figures, sums, rtol=1e-3, atol=0.02).all(axis=1))
+    return np.asarray(~(np.abs(figures - sums) > _ROUNDING + sums / 1000).any(axis=1))

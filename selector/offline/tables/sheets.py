@@ -35,12 +35,12 @@ _SPARE_COLUMNS = 8  # A row may end in this many more separators than the header
 def batches(path: Path, header: Header, whole: bool) -> Iterator[Batch]:
     suffix = re.sub(r"\.(gz|bz2|zst)$", "", path.name).lower().rpartition(".")[2]
     if suffix in ("xlsx", "xlsm", "xlsb", "xls", "ods"):
-        yield _workbook(path, header)
-        return
+        return iter([_workbook(path, header)])
     read = {"parquet": _parquet, "jsonl": _json, "ndjson": _json}.get(suffix, _delimited)
-    parts = filter(len, read(path, header))
-    for part in [pa.concat_batches(every)] if whole and (every := list(parts)) else parts:
-        yield part.column(0).to_numpy(), list(map(_encoded, part.columns[1:]))
+    parts: Iterator[pa.RecordBatch] = filter(len, read(path, header))
+    if whole and (every := list(parts)):
+        parts = iter([pa.concat_batches(every)])
+    return ((part.column(0).to_numpy(), list(map(_encoded, part.columns[1:]))) for part in parts)
 
 
 def _encoded(column: Any) -> Labels[Cell]:

@@ -116,6 +116,12 @@ def test_subtotals_and_a_grand_total_are_all_left_out(saved):
     assert values(saved(f"arm,views,spend\n{rows}"))[0] == ["A", "B", "C", "D"]
 
 
+def test_the_row_of_each_name_that_sums_its_others_is_left_out(saved):
+    rows = "A,All,3,7\nA,x,1,3\nA,y,2,4\nB,All,30,3\nB,x,10,1\nB,y,20,2\n"
+    assert values(saved(f"arm,ad,views,spend\n{rows}"))[1] == [1, 2, 10, 20]
+    assert len(values(saved(f"arm,ad,views,spend\n{rows}B,z,1,1\n"))[1]) == 7
+
+
 def test_a_row_that_adds_up_by_chance_is_kept_inside_a_table_or_on_request(saved):
     assert len(values(saved("arm,views,spend\nA,1,3\nC,3,7\nB,2,4\n"))[0]) == 3
     assert len(values(saved("arm,views,spend\nA,1,3\nB,1,3\n"))[0]) == 2
@@ -185,6 +191,12 @@ def test_a_number_with_two_readings_is_asked_about(saved):
 def test_commas_in_a_comma_separated_file_group_thousands(saved):
     assert column(saved, AMOUNT, ["12,000"], separator=",") == [12000]
     assert column(saved, AMOUNT, ["12,000", "1,5"], separator=",") == [12, 1.5]
+
+
+def test_a_comma_in_a_count_groups_thousands_unless_semicolons_hint_otherwise(saved):
+    assert column(saved, COUNT, ["52,000"], separator="\t") == [52000]
+    with pytest.raises(AdpickError, match="two ways"):
+        column(saved, COUNT, ["52,000"])
 
 
 def test_another_column_settles_the_decimal_mark(saved):
