@@ -104,20 +104,21 @@ class Evaluator:
         schedule, budget, wake = self._schedule, Budget(queue), self._wakes[queue]
         while True:
             await asyncio.sleep(budget.rests_until - time.time())
-            if (waited_s := time.time() - schedule.first_due_at(queue)) < 0:
+            now = time.time()
+            if (wait_s := schedule.first_due_at(queue) - now) > 0:
                 wake.clear()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(wake.wait(), min(-waited_s, _RECOVER_S))
-            elif len(numbers := schedule.take(queue, time.time())):
+                    await asyncio.wait_for(wake.wait(), min(wait_s, _RECOVER_S))
+            else:
+                urgency, numbers = schedule.urgency(queue, now), schedule.take(queue, now)
                 spent_s = await retry_forever(EVALUATOR, partial(self._evaluate, queue, numbers))
-                budget.spend(spent_s, waited_s, time.time(), self.is_backlogged())
+                budget.spend(spent_s, urgency, time.time(), self.is_backlogged())
 
     async def _beat(self) -> None:
         """Tells the servers that these partitions have an evaluator, and how far behind it is."""
         now = time.time()
-        lag_s = max(0, *(now - self._schedule.first_due_at(q) for q in Queue if q < Queue.SWEEP))
         try:
-            await self.store.beat(self._owned, self._partitions, lag_s)
+            await self.store.beat(self._owned, self._partitions, self._schedule.lag_s(now))
             self._schedule.advance_watermark((await self.store.progress()).watermark, now)
         except Unavailable:  # Redis may come back without its last writes.
             self._schedule.forget_reads()

@@ -18,7 +18,7 @@ from selector.experiments.experiment import Experiment
 REPORT_S = 1  # The least time between reports: the width of the finest period.
 SWEEP_S = 600  # The most: for what time alone changes.
 _REST_PER_COST = 25  # One experiment's beliefs take at most 4% of the core, and so do its reports.
-BATCH_ARMS = 500  # A batch blocks the event loop, and this many arms take some 15 ms.
+BATCH_ARMS = 500  # A batch blocks the event loop, and this many arms take some 20 ms.
 _BUSY_NOTICES, _NOTICES_DECAY_S = 3.5, 1  # It is busy from about four notices a second.
 _PATIENCE_S = 2  # A queue's share rises from its least to its most as its wait grows to this.
 _BURST_S = 0.5  # A share that has gone unused this long may be spent at once.
@@ -27,7 +27,7 @@ _BACKLOG_SHARE = 0.125  # What is left of each share while counting needs the co
 
 class Queue(IntEnum):
     BUSY = 0  # Beliefs of experiments with steady traffic, which must never wait for the rest.
-    BELIEF = 1  # Other beliefs that have new counts, while the next report is not yet due.
+    BELIEF = 1  # Other beliefs that have new counts, if the next report is not due or is late.
     REPORT = 2  # Reports, with their beliefs: for new counts, an edit, or a window that closed.
     SWEEP = 3  # The same for every open experiment in turn, in case something was missed.
 
@@ -38,8 +38,8 @@ class Queue(IntEnum):
 
 _SHARES = {
     Queue.BUSY: (0.15, 0.2),
-    Queue.BELIEF: (0.05, 0.1),
-    Queue.REPORT: (0.1, 0.6),
+    Queue.BELIEF: (0.05, 0.3),
+    Queue.REPORT: (0.1, 0.5),
     Queue.SWEEP: (0.05, 0.2),
 }
 
@@ -64,9 +64,9 @@ class Budget:
     queue: Queue
     rests_until: float = 0
 
-    def spend(self, spent_s: float, waited_s: float, now: float, backlogged: bool) -> None:
-        share = float(np.interp(waited_s, (0, _PATIENCE_S), _SHARES[self.queue]))
-        share *= _BACKLOG_SHARE if backlogged else 1
+    def spend(self, spent_s: float, urgency: float, now: float, backlogged: bool) -> None:
+        least, most = _SHARES[self.queue]
+        share = (least + urgency * (most - least)) * (_BACKLOG_SHARE if backlogged else 1)
         self.rests_until = max(self.rests_until, now - _BURST_S) + spent_s / share
 
 
@@ -106,10 +106,10 @@ class Schedule:
         entries["notices"], entries["noticed_at"] = entries["notices"] * decay + 1, now
         self._entries[numbers] = entries
         busy = entries["notices"] > _BUSY_NOTICES
-        early = ~busy & (entries["report_rests_until"] > now)
         belief_at = np.maximum(entries["belief_rests_until"], now)
+        belief_at[~busy & (entries["report_rests_until"] <= now)] += _PATIENCE_S / 2
         self._bring_forward(Queue.BUSY, numbers[busy], belief_at[busy])
-        self._bring_forward(Queue.BELIEF, numbers[early], belief_at[early])
+        self._bring_forward(Queue.BELIEF, numbers[~busy], belief_at[~busy])
         self._bring_forward(Queue.REPORT, numbers, np.maximum(entries["report_rests_until"], now))
 
     def recover(self, numbers: Ints, stamps: Ints) -> None:
@@ -130,6 +130,16 @@ class Schedule:
 
     def first_due_at(self, queue: Queue) -> float:
         return float(self._due_at[queue].min())
+
+    def lag_s(self, now: float) -> float:
+        """How long new counts and edits have waited."""
+        return max(now - float(self._due_at[: Queue.SWEEP].min()), 0)
+
+    def urgency(self, queue: Queue, now: float) -> float:
+        """From 0 to 1, as the queue falls behind. The sweep's falls as the others do."""
+        if queue is Queue.SWEEP:
+            return max(1 - self.lag_s(now) / _PATIENCE_S, 0)
+        return min((now - self.first_due_at(queue)) / _PATIENCE_S, 1)
 
     def take(self, queue: Queue, now: float) -> Ints:
         """Removes the next batch from the queue. Call `finish` with it."""

@@ -61,6 +61,15 @@ def test_counts_just_after_a_report_get_a_belief_at_once_and_a_report_later(sche
     assert schedule.first_due_at(Queue.REPORT) == NOW + REPORT_S
 
 
+def test_when_reports_fall_behind_beliefs_go_ahead_and_the_sweep_gives_way(schedule):
+    schedule.notice(np.array([1, 2]), NOW)
+    assert drain(schedule, Queue.BELIEF, NOW) == []
+    assert schedule.take(Queue.REPORT, NOW).tolist() == [1]
+    assert (schedule.urgency(Queue.SWEEP, NOW), schedule.urgency(Queue.SWEEP, NOW + 3)) == (1, 0)
+    assert drain(schedule, Queue.BELIEF, NOW + 3) == [[2]]
+    assert schedule.lag_s(NOW + 3) == 3
+
+
 def test_a_costly_experiment_rests_in_proportion(schedule):
     schedule.notice(np.array([1]), NOW)
     drain(schedule, Queue.REPORT, NOW, spent_s=0.2)
@@ -100,9 +109,9 @@ def test_an_experiment_that_was_given_up_is_never_due(schedule):
 
 
 def test_a_queue_gets_more_of_the_core_as_it_falls_behind_and_less_under_a_backlog():
-    def rest_s(waited_s, backlogged):
+    def rest_s(urgency, backlogged):
         budget = Budget(Queue.REPORT, rests_until=NOW)
-        budget.spend(0.1, waited_s, NOW, backlogged)
+        budget.spend(0.1, urgency, NOW, backlogged)
         return budget.rests_until - NOW
 
-    assert 0.1 < rest_s(5, False) < rest_s(0, False) < rest_s(0, True)
+    assert 0.1 < rest_s(1, False) < rest_s(0, False) < rest_s(0, True)
