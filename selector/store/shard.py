@@ -148,14 +148,13 @@ class ShardStore:
         with redis_errors(self._settings):
             await self._redis.set(self._key("head"), head.encode(), nx=True)
 
-    async def reset(self, head: Head) -> None:
-        """Deletes the shard. Its head goes first, so nobody reads or writes what is half gone."""
+    async def delete(self) -> None:
+        """The head goes first, so nobody reads or writes what is half gone."""
         with redis_errors(self._settings):
             await self._redis.delete(self._key("head"))
             keys = [key async for key in self._redis.scan_iter(self._key("*"), count=10_000)]
             for start in range(0, len(keys), 1000):
                 await self._redis.unlink(*keys[start : start + 1000])
-        await self.create(head)
 
     async def progress(self, rebuilding: bool) -> tuple[Head, bytes | None, bytes]:
         """The head, the watermarks and the table of orphans."""

@@ -51,25 +51,15 @@ class Aggregator:
     def __post_init__(self) -> None:
         # Kept through rebalances and Kafka outages. If one is stale, its next commit is refused.
         self._shards: dict[TopicPartition, Shard] = {}
-        self._leading = self._owns_all = False
-        self._committed = asyncio.Event()
-
-    def is_leader(self) -> bool:
-        """The owner of shard 0 leads. In a rebalance, two workers may both think that they do."""
-        return self._leading
-
-    async def wait_for_counts(self, timeout_s: float) -> bool:
-        """Whether counts may have changed since the last call. Other workers' always may have."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s):
-                await self._committed.wait()
-        changed = self._committed.is_set() or not self._owns_all
-        self._committed.clear()
-        return changed
 
     async def run(self) -> None:
         settings, topics = self.settings, Topics(self.settings)
         shards = (await provision(self.control, self.store)).shards
+        if settings.shards not in (shards, Settings.model_fields["shards"].default):
+            log.warning(
+                f"--shards {settings.shards} (ADPICK_SHARDS) has no effect: this installation was "
+                f"created with {shards} shards, and that is fixed. For more, use a new prefix."
+            )
         async with (
             open_cluster(settings) as cluster,
             join_group(settings, topics.aggregator_group, [topics.blocks], **_FETCH) as member,
@@ -79,8 +69,6 @@ class Aggregator:
             while True:
                 with contextlib.suppress(Rebalanced, HeadMoved):
                     owned = [each for each in await member.assignment() if each.partition < shards]
-                    self._leading = any(each.partition == 0 for each in owned)
-                    self._owns_all = len(owned) == shards
                     await self._take(owned, cluster, member)
                     await self._consume(cluster, member)
 
@@ -153,8 +141,6 @@ class Aggregator:
             self.on_commit(sizes.keys())
             self.health.count({name: n - before[name] for name, n in shard.head.accounting.items()})
             self._shards[partition] = shard  # Only now is it in step with Redis again.
-        if written:
-            self._committed.set()
         return time.monotonic() + min(written / _ROW_BYTES_PER_S, _LONGEST_WAIT_S)
 
     async def _report(self, cluster: Cluster, member: Member) -> None:

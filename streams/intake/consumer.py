@@ -20,12 +20,13 @@ from selector.kafka.lenient import Fetched, read_leniently
 from selector.kafka.readers import Readers
 from selector.kafka.topics import Topics
 from selector.settings import Settings
+from selector.store.connection import Wiped
 from selector.store.store import Store
 from streams.alerter import Alerter
 from streams.group import STUCK_AFTER_S, Rebalanced, join_group
 from streams.health import INTAKE, WorkerHealth
 from streams.intake.dispatch import Batch, Dispatcher, new_block
-from streams.intake.inputs import EPOCH_NOTE, InputPartition
+from streams.intake.inputs import EPOCH_NOTE, InputPartition, partitions_read
 
 HEARTBEAT_S = 1  # How often idle partitions advance the watermark: the width of the finest period.
 _RECORDS_PER_SHARD = 12_000  # A block of plain impressions then fits in one Kafka record.
@@ -90,6 +91,7 @@ class Intake:
             ours = (note or "").startswith(EPOCH_NOTE) and offset <= ends[partition]
             epoch = int(note.removeprefix(EPOCH_NOTE)) if ours else time.time_ns() // 1000
             if offset < 0:
+                await self._check_unread(partition)
                 offset = await self._first_offset(partition, starts[partition])
             elif not starts[partition] <= offset <= ends[partition]:
                 await self.alerter.send(
@@ -101,6 +103,19 @@ class Intake:
                 offset = starts[partition]
             inputs[partition] = InputPartition(partition, epoch, offset)
         return inputs
+
+    async def _check_unread(self, partition: TopicPartition) -> None:
+        """Kafka deletes a topic's committed offsets with it, but the shards remember reading it."""
+        try:
+            _, watermarks, _ = await self.store.shard(0).progress(rebuilding=True)
+        except Wiped:
+            return
+        if partition in partitions_read(watermarks):
+            await self.alerter.send(
+                "data_lost",
+                f"{partition.topic} was deleted and created again, or the offsets of the group "
+                f"{self._topics.intake_group} were. Events that had not been read may be lost.",
+            )
 
     async def _first_offset(self, partition: TopicPartition, earliest: int) -> int:
         start, topics = self.settings.start_from, self._topics
@@ -167,6 +182,10 @@ class Intake:
     async def _commit(self) -> None:
         offsets = {partition: each.committable() for partition, each in self._inputs.items()}
         if offsets != self._committed:
+            if self._committed:  # A commit would hide that a topic was recreated a moment ago.
+                found = await self._cluster.committed(self._topics.intake_group, list(offsets))
+                if any(each.offset < 0 for each in found.values()):
+                    raise Unavailable("the committed offsets of an input topic are gone")
             await self._member.commit(offsets)
             self._committed = dict(offsets)
 

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import msgspec
 from aiokafka import OffsetAndMetadata, TopicPartition
 
 from streams.blocks import Source
@@ -39,3 +40,13 @@ class InputPartition:
 
     def committable(self) -> OffsetAndMetadata:
         return OffsetAndMetadata(self.end, f"{EPOCH_NOTE}{self.epoch}")
+
+
+class _Watermarks(msgspec.Struct):
+    sources: list[Source] = []
+
+
+def partitions_read(watermarks: bytes | None) -> set[TopicPartition]:
+    """Those that a shard has had a block from, given its stored watermarks."""
+    sources = msgspec.msgpack.decode(watermarks, type=_Watermarks).sources if watermarks else []
+    return {TopicPartition(each.topic, each.partition) for each in sources if each.epoch}

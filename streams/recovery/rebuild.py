@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from itertools import batched
 
 from aiokafka import TopicPartition
 from msgspec import Struct
@@ -20,6 +21,9 @@ from selector.store.store import Store
 from streams.aggregate.shard import Shard
 from streams.alerter import Alerter
 from streams.evaluate.announcer import mirror
+
+# Shards choose their periods by each other's traffic, so some go together. Each takes memory.
+_SHARDS_AT_ONCE = 4
 
 
 class Rebuilt(Struct):
@@ -54,26 +58,34 @@ async def rebuild(
                 "Kafka no longer holds the oldest blocks, so rebuilding every shard would lose "
                 "counts that Redis still has. Add --force to do it all the same."
             )
+        await _discard_foreign(store, installation)
         for number in numbers:
-            await store.shard(number).reset(empty_head(installation, rebuilding=True))
+            await store.shard(number).delete()
+            await store.shard(number).create(empty_head(installation, rebuilding=True))
         await store.set_mirrored(0)
         await mirror(control, store)
 
         total, done, events, first_times = sum(ends[p] - starts[p] for p in partitions), 0, 0, []
-        for partition in partitions:
-            shard = Shard(store.shard(partition.partition), control, publisher, alerter)
-            await shard.load(rebuilding=True)
+        for group in batched(partitions, _SHARDS_AT_ONCE, strict=False):
+            shards = {
+                p: Shard(store.shard(p.partition), control, publisher, alerter) for p in group
+            }
+            for shard in shards.values():
+                await shard.load(rebuilding=True)
             async with kafka_errors(settings, None):
-                async for records in read_range(settings, {partition: starts[partition]}, ends):
+                async for records in read_range(settings, {p: starts[p] for p in group}, ends):
+                    partition = TopicPartition(topics.blocks, records[0].partition)
+                    shard = shards[partition]
                     if starts[partition] and not shard.head.offset:
                         first_times.append(records[0].timestamp / 1000)
                     await shard.apply(records, letters_from=committed[partition].offset)
                     await shard.commit(rebuilding=True)
                     done += len(records)
                     on_progress(done, total)
-            shard.offset = ends[partition]
-            await shard.commit()
-            events += shard.head.accounting["read"]
+            for partition, shard in shards.items():
+                shard.offset = ends[partition]
+                await shard.commit()
+                events += shard.head.accounting["read"]
     complete_from = max(first_times, default=None)
     return Rebuilt(len(control.experiments), numbers, events, partial, complete_from)
 
@@ -83,11 +95,24 @@ async def _shards_to_rebuild(
 ) -> list[int]:
     numbers = []
     for number in range(installation.shards):
-        head: Head | None = None
-        with contextlib.suppress(Wiped):
-            head = await store.shard(number).head()
+        head = await _head(store, number)
         if head and not force:
             check_owner(head, installation)
         if everything or head is None:
             numbers.append(number)
     return numbers
+
+
+async def _discard_foreign(store: Store, installation: Installation) -> None:
+    """Another installation's experiments, and the shards that it had and this one has not."""
+    head = await _head(store, 0)
+    if head and head.installation != installation.id:
+        await store.forget_experiments()
+        for number in range(installation.shards, head.shards):
+            await store.shard(number).delete()
+
+
+async def _head(store: Store, number: int) -> Head | None:
+    with contextlib.suppress(Wiped):
+        return await store.shard(number).head()
+    return None

@@ -2,14 +2,16 @@
 
 import asyncio
 import base64
+import signal
 
 from confluent_kafka import OFFSET_END, TopicPartition
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, NewTopic
 from redis import Redis
 
 from selector.kafka.clients import Message
 from selector.kafka.publisher import Publisher
 from selector.kafka.topics import Topics
+from selector.local.kafka import memory_broker
 from tests.support.commands import adpick, adpick_json
 from tests.support.services import fresh_settings
 from tests.support.stack import running_stack
@@ -112,18 +114,45 @@ def test_what_retention_took_is_told_and_never_passed_over(apache_kafka, own_red
         assert stack.http.get("/v1/experiments/home").json()["winner"] == "a"
 
 
-def test_a_recreated_input_topic_is_counted_from_its_start(apache_kafka, redis_url, tmp_path):
+def test_a_recreated_input_topic_is_told_and_counted_from_its_start(
+    apache_kafka, redis_url, tmp_path
+):
     settings = fresh_settings(apache_kafka, redis_url)
     with running_stack(settings, tmp_path) as stack:
         stack.http.put("/v1/experiments/home", json={"arms": ["a"]}).raise_for_status()
         show(stack, "home", range(100))
         wait_for(lambda: counts(stack, "home") == {"a": (100, 50)})
-        stack.worker.stop()
-        stack.server.stop()
+        assert not messages(stack, "alerts", kind="data_lost")
         admin, topic = AdminClient({"bootstrap.servers": apache_kafka}), Topics(settings).clicks
+        stack.worker.signal(signal.SIGSTOP)
         admin.delete_topics([topic])[topic].result()
         wait_for(lambda: topic not in admin.list_topics().topics)
-        stack.worker.start()
-        stack.server.start()
-        show(stack, "home", range(100, 200))
-        wait_for(lambda: counts(stack, "home") == {"a": (200, 100)})
+        admin.create_topics([NewTopic(topic, settings.shards)])[topic].result()
+        show(stack, "home", range(100, 500))  # Past the offsets that the worker had reached.
+        stack.worker.signal(signal.SIGCONT)
+        wait_for(lambda: counts(stack, "home") == {"a": (500, 250)})
+        assert topic in messages(stack, "alerts", kind="data_lost")[0]["message"]
+
+
+def test_a_forced_rebuild_after_kafka_is_wiped_leaves_a_clean_installation(
+    apache_kafka, own_redis, tmp_path
+):
+    with memory_broker() as former:
+        settings = fresh_settings(former, own_redis.url, shards=4)
+        with running_stack(settings, tmp_path) as stack:
+            stack.http.put("/v1/experiments/old", json={"arms": ["a"]}).raise_for_status()
+            show(stack, "old", range(100))
+            wait_for(lambda: counts(stack, "old") == {"a": (100, 50)})
+            assert "The counts are complete" in adpick(settings, "rebuild", "--all")
+            assert counts(stack, "old") == {"a": (100, 50)}
+
+    settings = settings.model_copy(update={"kafka": apache_kafka, "shards": 2})
+    adpick(settings, "rebuild", "--force")
+    with Redis.from_url(own_redis.url) as redis:
+        assert not redis.keys(f"{{{settings.prefix}:[23]}}:*")
+    with running_stack(settings.model_copy(update={"shards": 16}), tmp_path / "new") as stack:
+        stack.http.put("/v1/experiments/new", json={"arms": ["a"]}).raise_for_status()
+        show(stack, "new", range(10))
+        wait_for(lambda: counts(stack, "new") == {"a": (10, 5)})
+        assert stack.http.get("/v1/experiments/old").status_code == 404
+        assert "created with 2 shards" in stack.worker.output()
