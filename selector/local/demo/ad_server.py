@@ -21,8 +21,9 @@ _CREATIVES = {
 }
 
 SPECS = {
-    # Simulated visitors click at once, and a verdict waits for the window to close.
-    EXPERIMENT: {"arms": list(TRUE_CTR), "click_window_s": 2, "min_duration_s": 0},
+    # Simulated visitors click at once and have no daily cycle, so a verdict need not wait for
+    # either. The floor measures an unlucky runner-up in time for a verdict within the minute.
+    EXPERIMENT: {"arms": list(TRUE_CTR), "click_window_s": 2, "min_duration_s": 5, "floor": 0.04},
     # This one gets no simulated traffic, so that a single click on the dashboard shows.
     VISITOR_EXPERIMENT: {
         "arms": [{"name": name, "payload": ad} for name, ad in _CREATIVES.items()],
