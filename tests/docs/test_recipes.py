@@ -35,3 +35,21 @@ def test_a_signed_link_counts_one_click_and_a_forged_one_none(page, monkeypatch)
                 r"https://shop\.example/\w+\?from=ad", browser.get(clicked).headers["location"]
             )
     assert recipe.report("banner", lambda r: r["impressions"] == 3 and r["clicks"])["clicks"] == 1
+
+
+def test_the_best_seller_within_the_guardrail_gets_the_traffic(page):
+    recipe = page("recipes/purchases.md")
+    recipe.step()
+    recipe.step()
+
+    def settled(report):
+        return report["impressions"] == 6000 and report["arms"][1]["probability"] > 0.9
+
+    report = recipe.report("shop", settled)
+    assert [[g["state"] for g in arm["guardrails"]] for arm in report["arms"]] == [
+        [],
+        ["passed"],
+        ["breached"],
+    ]
+    status = recipe.step()
+    assert "guardrail" in status and "purchase" in status
