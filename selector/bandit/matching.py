@@ -13,7 +13,7 @@ DEFAULT_FLOOR_TOTAL = 0.005
 """Without a `floor`, each of K arms gets at least this much of the traffic divided by K."""
 
 _NEGLIGIBLE = 1e-18  # Below the rounding error of a probability.
-_MAX_NODES = 32  # Of the quadrature that breaks ties.
+MAX_NODES = 32  # Of the quadrature that breaks ties.
 
 
 def shares(
@@ -122,7 +122,7 @@ def _tie_breaks(chances: Floats, opens: Flags) -> Floats:
     Gauss-Legendre quadrature is exact for ties of up to 64 arms, and close and fair beyond.
     """
     runs = np.cumsum(opens) - 1
-    nodes, weights = _quadrature(min(int(np.bincount(runs).max()) // 2 + 1, _MAX_NODES))
+    nodes, weights = quadrature(min(int(np.bincount(runs).max()) // 2 + 1, MAX_NODES))
     logs = np.log1p(-chances[:, None] * nodes)
     rivals = np.add.reduceat(logs, np.flatnonzero(opens))[runs] - logs
     parts: Floats = chances * (np.exp(rivals) @ weights)
@@ -131,9 +131,10 @@ def _tie_breaks(chances: Floats, opens: Flags) -> Floats:
 
 
 @functools.cache
-def _quadrature(points: int) -> tuple[Floats, Floats]:
+def quadrature(points: int) -> tuple[Floats, Floats]:
+    """Gauss-Legendre nodes and weights for an integral from 0 to 1."""
     nodes, weights = np.polynomial.legendre.leggauss(points)
-    return (nodes + 1) / 2, weights
+    return (nodes + 1) / 2, weights / 2
 
 
 def _fill(weights: Floats, lower: Floats, upper: Floats) -> Floats:

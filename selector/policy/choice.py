@@ -2,7 +2,7 @@
 
 from bisect import bisect
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import filterfalse
 from typing import Any
 
@@ -43,7 +43,6 @@ class Policy:
         self._identity = object()  # In cache keys, where `self` would keep the document alive.
         self._unit_matters = document.sticky or document.holdout > 0
         self._context_matters = document.models is not None
-        self._tag = partial(arm_tag, self._name)
         shares = rules.of_all() if document.shares is None else document.shares
         in_order = [shares[name] for name in rules.names] if shares else []
         self._default_sampler = self._build_sampler(rules.all_rows, in_order) if shares else None
@@ -69,7 +68,8 @@ class Policy:
         importance = 1 / (share * len(sampler.rows))
         trace = sampler.traces.get(drawn)
         if trace is None:
-            trace = sampler.traces[drawn] = write_trace(self._tag(arm.name), importance, False)
+            tag = arm_tag(self._name, arm.name)
+            trace = sampler.traces[drawn] = write_trace(tag, importance, False)
         decision = Decision(
             new_decision_id(trace),
             self._name,
@@ -96,7 +96,7 @@ class Policy:
             weight = rival_weight(sampler.probabilities[drawn], sampler.probabilities[rival])
             decision.rival = name = self._arms[sampler.rows[rival]].name
             decision.rival_weight = weight
-            decision.decision_id += write_rival(self._tag(name), weight)
+            decision.decision_id += write_rival(arm_tag(self._name, name), weight)
 
     def _rank(
         self, decision: Decision, sampler: Sampler, drawn: int, ads: list[Candidate], slots: int
@@ -163,7 +163,7 @@ class Policy:
         if not self.document.sticky:
             return bisect(sampler.cdf, self._random())
         if sampler.rendezvous is None:
-            sampler.rendezvous = self._arm_keys[sampler.rows], np.array(sampler.probabilities)
+            sampler.rendezvous = self._arm_keys.take(sampler.rows), np.array(sampler.probabilities)
         return sticky_position(self._name, unit, *sampler.rendezvous)
 
     @cached_property

@@ -7,9 +7,8 @@ from itertools import filterfalse
 
 import numpy as np
 
-from selector.bandit.arrays import Flags
 from selector.bandit.contextual import features
-from selector.bandit.contextual.linear import Ensemble, vote_shares
+from selector.bandit.contextual.linear import Ensemble
 from selector.bandit.matching import floor_for, spread, win_chances, with_watch
 from selector.policy.schema import PolicyDocument
 from selector.policy.subsets import SortedRates
@@ -71,14 +70,11 @@ class Propensities:
         return [even if row in measuring else next_share() for row in rows]
 
     def _wins(self, rows: Sequence[int], unrestricted: bool, context: bytes) -> list[float]:
-        wins: list[float]
         if self._document.models is not None:
-            favourites = self._ensemble.favourites(context, None if rows is self.all_rows else rows)
-            wins = _vote_shares(favourites)
-        elif unrestricted:
-            wins = win_chances(self._document.rates.array().take(rows, axis=0)).tolist()
-        else:
-            wins = self._sorted.wins(rows)
+            return self._ensemble.votes(context, None if rows is self.all_rows else rows)
+        if not unrestricted:
+            return self._sorted.wins(rows)
+        wins: list[float] = win_chances(self._document.rates.array().take(rows, axis=0)).tolist()
         return wins
 
     def _within_caps(self, rows: Sequence[int], wins: list[float]) -> list[float]:
@@ -119,12 +115,3 @@ def _floored(wins: list[float], floor: float, total: float) -> list[float]:
 def _normalised(weights: list[float]) -> list[float]:
     total = sum(weights)
     return [weight / total if total else 1 / len(weights) for weight in weights]
-
-
-def _vote_shares(favourites: Flags) -> list[float]:
-    """Counting bytes is several times as fast as the array sums that only ties need."""
-    flags, members = favourites.tobytes(), favourites.shape[1]
-    if flags.count(1) == members:
-        return [flags.count(1, at, at + members) / members for at in range(0, len(flags), members)]
-    shares: list[float] = vote_shares(favourites).tolist()
-    return shares

@@ -24,9 +24,12 @@ class Sampler:
     )
 
     def __init__(self, rows: Sequence[int], propensities: list[float], restricted: bool) -> None:
-        self.rows = list(compress(rows, propensities))
-        self.probabilities = list(filter(None, propensities))
-        self.cdf = list(accumulate(self.probabilities[:-1]))
+        if not all(propensities):
+            rows, propensities = [*compress(rows, propensities)], [*filter(None, propensities)]
+        self.rows = rows
+        self.probabilities = propensities
+        self.cdf = [*accumulate(propensities)]
+        self.cdf.pop()
         self.restricted = restricted
         self.control_probability: float | None = None  # Set where the holdout applies.
         self.rendezvous: tuple[Seeds, Floats] | None = None  # Set by the first sticky request.

@@ -13,12 +13,10 @@ from itertools import pairwise
 import numpy as np
 
 from selector.bandit.arrays import Floats, Ints
-from selector.bandit.matching import _quadrature as quadrature
-from selector.bandit.matching import win_chances
+from selector.bandit.matching import MAX_NODES, quadrature, win_chances
 
 _NEGLIGIBLE = 5e-10  # The chance that may be left out: half the tolerance in docs/policy.md.
 _MAX_STEPS = 2**17  # Sorting more would hold up one request for over 10 ms.
-_MAX_NODES = 32  # As `win_chances` has.
 _SORT_COST = 8  # Of sorting one step, in picks of one.
 _NEVER = 1e-30  # In place of a chance of 0, so that it can be divided by.
 
@@ -89,14 +87,14 @@ def _distinct(rates: Floats) -> tuple[Ints, Floats, Ints]:
 def _steps(owners: Ints, hazards: Floats, places: Ints) -> tuple[Ints, Floats, Floats] | None:
     """The arm, the chance of passing and the weight of each step. None if there are too many."""
     tied = np.bincount(places)[places]
-    nodes = np.minimum((tied + 1) // 2, _MAX_NODES) * (tied > 1)
+    nodes = np.minimum((tied + 1) // 2, MAX_NODES) * (tied > 1)
     if (2 * nodes + 1).sum() > _MAX_STEPS:
         return None
     parts = []
     for count in np.unique(nodes).tolist():
         some = nodes == count
         passes, weights = _stages(hazards[some, None], count)
-        stages = places[some, None] * (2 * _MAX_NODES + 1) + np.arange(2 * count + 1)
+        stages = places[some, None] * (2 * MAX_NODES + 1) + np.arange(2 * count + 1)
         parts.append((stages, owners[some].repeat(2 * count + 1), passes, weights))
     stages, owners, passes, weights = (
         np.concatenate(each, None) for each in zip(*parts, strict=True)
@@ -119,5 +117,5 @@ def _stages(hazards: Floats, nodes: int) -> tuple[Floats, Floats]:
     passes = np.ones((len(hazards), 2 * nodes + 1))
     weights = np.zeros_like(passes)
     passes[:, ::2] = levels[:, 1:] / levels[:, :-1]
-    weights[:, 1::2] = node_weights / 2 * hazards / levels[:, 1:-1]
+    weights[:, 1::2] = node_weights * hazards / levels[:, 1:-1]
     return passes, weights

@@ -10,6 +10,7 @@ docs/policy.md specifies the trace. Stored events hold it, so its meaning must n
 
 import math
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from xxhash import xxh64_intdigest
@@ -31,6 +32,7 @@ class Trace(NamedTuple):
     rival_weight: float
 
 
+@lru_cache(maxsize=4096)
 def arm_tag(experiment: str, arm: str) -> int:
     text = f"tag\n{experiment}\n{arm}"
     return xxh64_intdigest(text.encode(errors="surrogatepass")) & 0xFFFF_FFFF
@@ -42,11 +44,12 @@ def rival_weight(probability: float, rival_probability: float) -> float:
 
 def write_trace(tag: int, importance: float, restricted: bool) -> str:
     """What ends the id. A restricted one is followed by `write_rival`, if there is a rival."""
-    return f"{SEPARATOR}{tag & 0xFFFF:04x}{to_steps(importance):04x}{RESTRICTED * restricted}"
+    digits = ((tag & 0xFFFF) << 16 | to_steps(importance)).to_bytes(4).hex()
+    return SEPARATOR + digits + RESTRICTED * restricted
 
 
 def write_rival(tag: int, weight: float) -> str:
-    return f"{tag:08x}{to_steps(weight):04x}"
+    return (tag << 16 | to_steps(weight)).to_bytes(6).hex()
 
 
 def read_trace(text: str) -> Trace | None:
@@ -76,7 +79,8 @@ def request_id(decision_id: str) -> str:
 
 def to_steps(ratio: float) -> int:
     """A positive number in 16 bits, on a logarithmic scale. It is never 0."""
-    return min(max(round(math.log2(ratio or 2.0**-32) * _STEPS) + _ONE, 1), 2 * _ONE - 1)
+    steps = round(math.log2(ratio or 2.0**-32) * _STEPS) + _ONE
+    return steps if 0 < steps < 2 * _ONE else 1 if steps < 1 else 2 * _ONE - 1
 
 
 def from_steps(steps: int) -> float:
