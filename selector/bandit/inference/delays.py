@@ -13,8 +13,8 @@ from selector.bandit.counts.tally import OutcomeCounts, Tally
 
 # The mean delays that are tried, as parts of the window: from an instant to all of it, 12% apart.
 _GRID = np.geomspace(1e-8, 1, 160)
-# An arm's mean delay is taken to lie within a factor of about two of all arms' together.
-_NEARBY = np.exp(-(np.log(_GRID / _GRID[:, None]) ** 2) / (2 * np.log(2) ** 2))
+# An arm's mean delay is taken to lie within a factor of about four of all arms' together.
+_NEARBY = np.exp(-(np.log(_GRID / _GRID[:, None]) ** 2) / (2 * np.log(4) ** 2))
 
 # By Markov's inequality, at most 5% of the events come later than 20 mean delays.
 _MEAN_DELAYS_TO_SETTLE = 20

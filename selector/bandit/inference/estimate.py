@@ -72,8 +72,6 @@ class Estimate:
         """[B, K, R]: the stored replicates with the prior, moved and scaled to the estimate.
 
         On steady clicks with no forgetting, neither the move nor the scaling changes anything.
-        A hundred replicates say little of a tail, and an arm whose highest happen to fall short
-        would starve while it still holds up a verdict. So they are at least the posterior's.
         """
         measure, (mean, size), target = self.measure, self.prior, self.for_serving
         counts, sums, clicks = measure.tally.counts, measure.counts.sums, measure.rules.prior.clicks
@@ -90,11 +88,19 @@ class Estimate:
         rates -= (total / size)[..., None]
         rates *= (measure.rules.exploration * target.sd / (stored_sd + TINY))[..., None]
         rates += target.mean[..., None]
-        rates.sort(axis=-1)
+        return rates if measure.rules.stop_threshold is None else self._with_tail(rates)
+
+    def _with_tail(self, rates: Floats) -> Floats:
+        """The highest replicates are at least the posterior's quantiles.
+
+        A hundred replicates say little of a tail. An arm whose highest happened to fall short
+        would starve, while its pbest still held up the verdict.
+        """
+        rates = np.sort(rates, axis=-1)
         tail = normal_scores(rates.shape[-1])[-math.ceil(_TAIL * rates.shape[-1]) :]
         highest = rates[..., -len(tail) :]
-        np.maximum(highest, target.at(measure.rules.exploration * tail), out=highest)
-        return np.asarray(rates)
+        np.maximum(highest, self.for_serving.at(self.measure.rules.exploration * tail), out=highest)
+        return rates
 
     def _conjugate(self, rate: Floats, size: Floats, dispersion: Floats | float) -> Posterior:
         prior_mean, prior_size = self.prior

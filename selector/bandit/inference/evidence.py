@@ -145,8 +145,8 @@ class Measure:
             paired = np.bincount(sample.pairs.members, minlength=batch)[:, None] > 0
             effect, kept = np.where(paired, 1, effect), np.where(paired, 1, kept)
         size, serving_size = (
-            exposure / (1 + (fit.events + 1) * (added + late))
-            for added in (fit.added_variance, fit.added_variance_nearby * kept)
+            exposure / (1 + (fit.events + 1) * added)
+            for added in (fit.added_variance + late, fit.added_variance_nearby * kept)
         )
         matured = (exposure + TINY) / (compared + TINY)
         return Evidence(rate, size, matured ** (1 - kept), serving_size, effect)

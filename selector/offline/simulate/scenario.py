@@ -71,7 +71,8 @@ class Scenario:
 
     @property
     def service_rules(self) -> Rules:
-        return replace(self.rules, click_window_s=self.window_s)
+        threshold = self.rules.stop_threshold if self.stop else None
+        return replace(self.rules, click_window_s=self.window_s, stop_threshold=threshold)
 
     @property
     def counted(self) -> str:
