@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from selector.cli.output import json_option, print_json
-from selector.cli.tables import Between, file_type, print_table, with_read_options
+from selector.cli.tables import Between, column_options, file_type, print_table, with_read_options
 
 if TYPE_CHECKING:
     from selector.offline.simulate.runs import Result, Summary
@@ -149,6 +149,12 @@ class Numbers(click.ParamType):
     help="Draw regret, reward and traffic share to a .png, .svg or .pdf file.",
 )
 @json_option
+@column_options(
+    test_id="The test of a row.",
+    arm="Its arm.",
+    impressions="How often it was shown.",
+    clicks="How often it was clicked.",
+)
 @with_read_options
 def simulate(
     policies: tuple[str, ...],

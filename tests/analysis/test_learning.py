@@ -72,7 +72,9 @@ def test_impressions_too_young_to_be_clicked_do_not_count_against_a_new_arm():
 @pytest.mark.parametrize("periods", [1, 10])
 def test_arms_that_never_ran_together_are_not_compared(periods):
     shown = np.repeat(np.eye(3), periods, axis=0) * 40_000
-    assert served(shown, shown * [0.01, 0.03, 0.02]).min() > 0.15
+    tally = tally_of(shown, shown * [0.01, 0.03, 0.02])
+    assert decide([experiment_of(3)], tally, START).standing.pbest.min() > 0.3
+    assert served(shown, shown * [0.01, 0.03, 0.02]).min() > 0.1
 
 
 def test_more_arms_than_periods_give_the_same_answer_as_fewer():

@@ -63,7 +63,7 @@ def test_a_clear_winner_is_picked_with_its_evidence():
         LATER,
         True,
     )
-    assert verdict.evidence["lift"] == pytest.approx(2, abs=0.05)
+    assert 1.8 < verdict.evidence["lift"] < 2  # It allows for having been picked.
     assert verdict.evidence["lift_established"] and verdict.evidence["clicks"] == 400
 
 
@@ -211,10 +211,23 @@ def test_any_counts_give_a_report_of_finite_numbers(counts, reward, half_life_s)
 
 @pytest.mark.parametrize(
     ("shown", "clicks", "stops"),
-    [([6000, 100_000], [47, 1000], True), ([100_000, 100_000], [923, 1000], False)],
-    ids=["clear", "close"],
+    [([5000, 5000, 100_000], [37, 37, 1000], True), ([100_000, 100_000], [923, 1000], False)],
+    ids=["two rivals", "one rival"],
 )
-def test_a_close_race_needs_more_than_the_threshold(shown, clicks, stops):
+def test_one_rival_may_not_take_the_whole_error(shown, clicks, stops):
     result = assessed(tally_of(shown, clicks))
-    assert 0.95 < result.report.arms[1].pbest < 0.965
+    assert 0.95 < result.report.arms[-1].pbest < 0.965
     assert (result.verdict is not None) == stops
+
+
+def test_a_verdict_waits_until_the_impressions_span_a_day_and_says_how_long():
+    report = assessed(min_duration_s=86_400).report
+    assert "min_duration_s" in report.why_not_stopped and report.days_to_verdict == 1
+    day = tally_of(np.full((10, 2), 1000), [[10, 30]] * 10, width_s=8640)
+    assert assessed(day, watermark=2 * LATER, min_duration_s=86_400).verdict.winner == "b"
+
+
+def test_the_tolerance_sets_what_is_no_difference():
+    near = tally_of([50_000, 50_000], [490, 500])
+    assert assessed(near).verdict is None
+    assert assessed(near, tolerance=0.2).verdict.reason == "no_difference"

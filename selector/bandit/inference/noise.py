@@ -63,7 +63,8 @@ def value_noise(counts: Floats, outcome: OutcomeCounts, impressions: Floats) -> 
     covered_events = _total(events) * _total(counts[..., 0]) / (_total(impressions) + TINY)
     mean_square = np.maximum(squares / np.maximum(covered_events, 1), mean_value**2)
     per_impression = _total(variance) / np.maximum(_total(counts[..., 0]), 1)
-    per_impression = np.maximum(per_impression, mean_square * independent)
+    event_rate = (_total(events) + 1) / (_total(impressions) + 1)
+    per_impression = np.maximum(per_impression, mean_square * event_rate * independent)
     return ValueNoise(
         signed,
         mean_value,

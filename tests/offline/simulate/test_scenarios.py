@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from selector.bandit.inference.estimate import Estimate
 from selector.offline.simulate.catalogue import SCENARIOS
 from selector.offline.simulate.trials import simulate
 
@@ -53,3 +54,39 @@ def test_thompson_sampling_ends_up_earning_more_than_epsilon_greedy(testbed, tex
     policies = ("adpick", textbook, "epsilon-greedy", "even")
     ours, theirs, greedy, even = play(testbed, 15, policies, batch=5)
     assert min(ours.final_reward, theirs.final_reward) > greedy.final_reward > even.final_reward
+
+
+@pytest.mark.parametrize("name", ["targeting", "targeting-mirror", "pins", "observed"])
+def test_uneven_traffic_crowns_the_worse_arm_by_totals_and_not_for_us(name):
+    ours, beta = play(name, 40, longest_batch=100_000)
+    assert ours.stopped > 0.6 and ours.wrong_winner <= 0.075 and beta.wrong_winner > 0.5
+
+
+@pytest.mark.parametrize(("name", "most_lost"), [("novelty", 0.007), ("collapse", 0.03)])
+def test_a_leader_that_fades_loses_its_traffic(name, most_lost):
+    ours, beta = play(name, 10, longest_batch=5_000_000)
+    assert ours.final_best_share > 0.95 > 0.05 > beta.final_best_share
+    assert ours.regret < most_lost * ours.reward * SCENARIOS[name].impressions
+
+
+def test_a_hundred_arms_reach_a_verdict_only_with_the_tail_of_the_posterior(monkeypatch):
+    (ours,) = play("many-arms", 12, ["adpick"], batch=50_000)
+    monkeypatch.setattr(Estimate, "_with_tail", lambda _, rates: rates)
+    (starved,) = play("many-arms", 12, ["adpick"], batch=50_000)
+    assert ours.stopped >= 0.25 > starved.stopped and ours.beyond_tolerance == 0
+
+
+def test_identical_heavy_tailed_arms_show_no_lift_and_no_gain():
+    (ours,) = play("identical-revenue", 100, ["adpick"], longest_batch=200_000)
+    assert ours.lift_established <= 0.05 and min(ours.coverage, ours.gain_coverage) >= 0.9
+
+
+def test_slow_purchases_are_learned_before_their_window_closes():
+    ours, seen_so_far = play("purchases", 8, longest_batch=200_000)
+    assert ours.wrong_winner == 0 and ours.regret < 0.5 * seen_so_far.regret
+
+
+def test_guardrails_catch_a_doubled_rate_and_leave_harmless_arms_alone():
+    (harmful,) = play("doubled-hides", 20, ["adpick"], longest_batch=2_000_000)
+    (harmless,) = play("harmless", 20, ["adpick"], longest_batch=2_000_000)
+    assert (harmful.breached, harmful.wrong_winner, harmless.breached) == (1, 0, 0)
