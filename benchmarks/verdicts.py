@@ -86,13 +86,19 @@ def traffic(table):
 
 
 def context(table):
-    runs = math.ceil(table.runs * CONTEXT_RUNS)
-    steady = Study("no-segments", {}).simulate("adpick", runs, table.seed).summary
-    for label, change in {"cycle": {"cycle": (0.5, 96_000)}, "delay": {"delays_s": (300,)}}.items():
-        ours = Study("no-segments", change).simulate("adpick", runs, table.seed).summary
-        name, wrong = f"no-segments, {label}", ours.wrong_segments
+    """Any policy loses the time that it waits for its first clicks, so the peer waits too."""
+
+    def play(policy="adpick", **changes):
+        study = Study("segments", {"batch": 10_000} | changes)
+        return study.simulate(policy, math.ceil(table.runs * CONTEXT_RUNS), table.seed).summary
+
+    cycle, delay = play(cycle=(0.5, 96_000)), play(delays_s=(300,))
+    for name, ours in {"segments, cycle": cycle, "segments, delay": delay}.items():
+        wrong = ours.wrong_segments
         table.row(name, "wrong_segments", f"{wrong:.1%}", "", "≤ 5%", wrong <= 0.05)
-        table.ratio(f"{name}, against none", "regret", ours, steady, 1.2)
+    table.ratio("segments, cycle, against none", "regret", cycle, play(), 1.2)
+    told = play("told-delay", delays_s=(300,))
+    table.ratio("segments, delay, against told-delay", "regret", delay, told, 1.2)
 
 
 def outcomes(table):
@@ -138,7 +144,9 @@ def upworthy(table, path):
     hourly = play("beta", batch=20_000, practical_difference=1)
     table.ratio("Upworthy", "regret", ours, beta, 1)
     table.ratio("Upworthy, peer in batches of 20,000", "regret", ours, hourly, 0.6)
-    table.ratio("Upworthy, `exploration = 0.7`", "regret", play("adpick", exploration=0.7), beta, 0.85)
+    table.ratio(
+        "Upworthy, `exploration = 0.7`", "regret", play("adpick", exploration=0.7), beta, 0.85
+    )
 
 
 TABLES = {each.__name__: each for each in (traffic, context, outcomes, short)}

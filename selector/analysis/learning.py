@@ -50,7 +50,9 @@ def _models(experiment: Experiment, decision: Decision, member: int) -> Floats |
     rows = np.flatnonzero([not arm.retired for arm in experiment.arms])
     xx = tally.xx[member, rows] * decision.own.evidence.time_effect[member, rows, None, None]
     event_rate = (reward.counts.events[member].sum() + 1) / (reward.shown[member].sum() + 1)
-    fitted = fit(xx, tally.xy[member, rows], event_rate, experiment.options.features, decision.rules)
+    fitted = fit(
+        xx, tally.xy[member, rows], event_rate, experiment.options.features, decision.rules
+    )
     models = np.zeros((len(fitted), len(experiment.arms), fitted.shape[-1]))
     models[:, rows] = fitted
     return models

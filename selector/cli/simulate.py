@@ -27,7 +27,7 @@ SCENARIO_NAMES = (
 CONTEXT_SCENARIO_NAMES = (
     *("segments", "no-segments", "value-segments", "value-no-segments", "thirty-actions"),
 )
-CONTEXT_POLICY_NAMES = ("no-context", "greedy")
+CONTEXT_POLICY_NAMES = ("no-context", "told-delay", "greedy")
 POLICY_NAMES = (
     *("adpick", "bootstrap", "beta", "gaussian", "epsilon-greedy", "ucb1", "even"),
     *("told-level", "delay-corrected"),
@@ -227,8 +227,10 @@ def _play_with_context(
     # With context nothing stops, and no table is read.
     given = {name: flags[name] for name in flags.keys() - {"stop", "reading"}}
     study = Study(scenario, {n: value for n, value in given.items() if value is not None}, settings)
-    total = study.check(asked).impressions * runs
-    return _with_progress(partial(study.simulate, runs=runs, seed=seed), asked or [*PLAYERS], total)
+    world = study.check(asked)
+    policies = asked or [name for name in PLAYERS if name != "told-delay" or any(world.delays_s)]
+    total = world.impressions * runs
+    return _with_progress(partial(study.simulate, runs=runs, seed=seed), policies, total)
 
 
 def _with_progress(

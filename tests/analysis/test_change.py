@@ -20,7 +20,9 @@ def test_a_leader_that_collapses_loses_its_older_evidence_with_a_warning(experim
     result = assess_one(experiment, COLLAPSE, LATER)
     assert result.reopening.evidence_from == START + 350
     assert ("click_drop", "b") in [(each.kind, each.arm) for each in result.report.warnings]
-    after = assess_one(replace(experiment, verdict=None, reopened=result.reopening), COLLAPSE, LATER)
+    after = assess_one(
+        replace(experiment, verdict=None, reopened=result.reopening), COLLAPSE, LATER
+    )
     assert after.report.arms[0].probability > 0.99 and after.reopening is None
 
 

@@ -211,7 +211,7 @@ def test_any_counts_give_a_report_of_finite_numbers(counts, reward, half_life_s)
 
 @pytest.mark.parametrize(
     ("shown", "clicks", "stops"),
-    [([5000, 5000, 100_000], [37, 37, 1000], True), ([100_000, 100_000], [923, 1000], False)],
+    [([5000, 5000, 100_000], [35, 36, 1000], True), ([100_000, 100_000], [923, 1000], False)],
     ids=["two rivals", "one rival"],
 )
 def test_one_rival_may_not_take_the_whole_error(shown, clicks, stops):

@@ -73,7 +73,7 @@ def test_the_command_gives_an_even_split_its_known_regret():
     flags = "--scenario value-segments --impressions 15000 --runs 1 --set floor=0.02 --json"
     printed = CliRunner().invoke(simulate, flags, catch_exceptions=False).stdout
     regrets = {each["name"]: each["regret"] for each in json.loads(printed)["policies"]}
-    assert list(regrets) == list(PLAYERS)
+    assert regrets.keys() == PLAYERS.keys() - {"told-delay"}
     assert regrets["even"] == pytest.approx(15_000 * 0.003, rel=0.03)
 
 

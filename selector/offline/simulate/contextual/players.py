@@ -62,6 +62,17 @@ class ContextualService:
         self.counter.reward(arms, self._encoded[batch.kinds], rewards, batch.seeds, batch.number)
 
 
+class ToldTheDelay(ContextualService):
+    """Counts an impression only once its click is in: what a delay costs with no bias at all."""
+
+    def show(self, batch: Batch, arms: Ints) -> None:
+        pass
+
+    def reward(self, batch: Batch, arms: Ints, rewards: Floats) -> None:
+        super().show(batch, arms)
+        super().reward(batch, arms, rewards)
+
+
 class Greedy:
     """One ridge regression for each arm, after an even split until all have been measured."""
 
@@ -91,6 +102,7 @@ class Greedy:
 PLAYERS: dict[str, Callable[[World], Player]] = {
     "adpick": ContextualService,
     "no-context": partial(ContextualService, context=False),
+    "told-delay": ToldTheDelay,
     "greedy": partial(Greedy, epsilon=0),
     "epsilon-greedy": partial(Greedy, epsilon=EPSILON),
     "even": partial(Greedy, epsilon=1),
