@@ -4,7 +4,7 @@ MAX_NAME_LENGTH = 200
 MAX_ID_LENGTH = 1024
 MAX_EVENT_BYTES = 256 * 1024
 MAX_DEFINITION_BYTES = 900_000  # A whole experiment is one Kafka record.
-MAX_ARMS = 4000  # Retired ones included.
+MAX_ARMS = 4000  # Past it, a new arm takes the place of the one that was retired first.
 MAX_REPLICATES = 1000
 MAX_CLICK_WINDOW_S = 30 * 86_400
 MAX_OUTCOME_WINDOW_S = 90 * 86_400
@@ -24,6 +24,9 @@ MAX_CACHED_PROPENSITIES = (
     200_000  # Probabilities that a process keeps for eligible lists and contexts.
 )
 MAX_EXPERIMENTS = 1_000_000  # Archived ones included.
+MAX_TEMPLATES = 1000
+MAX_REASON_LENGTH = 500
+MAX_LISTED_IMPRESSIONS = 100  # In one record.
 MAX_HEADER_BYTES = 64 * 1024
 MAX_BATCH_REPLY_BYTES = 32 * 1024 * 1024
 MAX_SPEC_BYTES = 800_000  # Leaves room in the record for a verdict and the controls.

@@ -5,12 +5,13 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from selector.api.messages import ChangeResult, History, Revision
+from selector.api.messages import ChangeResult, History
 from selector.api.snapshot.memory import unknown_experiment
 from selector.errors import StaleRevision, Unavailable
 from selector.experiments.changes import describe
 from selector.experiments.experiment import Experiment
 from selector.kafka.control import ControlLog
+from selector.kafka.control_history import read_history
 from selector.store.store import Store
 
 
@@ -63,16 +64,8 @@ class AdminService:
         )
 
     async def history(self, name: str) -> History:
-        records = await self._control.history(name)
-        if not records:
-            raise unknown_experiment(name)
-        previous = [None, *(record.experiment for record in records[:-1])]
-        return History(
-            [
-                Revision(r.experiment.revision, r.action, r.at, describe(before, r.experiment))
-                for before, r in zip(previous, records, strict=True)
-            ]
-        )
+        experiment = existing(await self.newest(name), name)
+        return History(await read_history(self._control, experiment, 1, experiment.revision))  # type: ignore[arg-type]
 
     async def mirror(self) -> None:
         """Copies this server's changes to Redis. If that fails, a worker copies them later."""

@@ -1,8 +1,9 @@
 """The server, as the operating commands reach it."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
-from urllib.parse import SplitResult, quote, unquote, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import urllib3
@@ -23,14 +24,23 @@ class Remote:
         self._connection.headers |= urllib3.make_headers(basic_auth=_login(url))
 
     def call(
-        self, method: str, *parts: str, body: Any = None, dry_run: bool = False, **options: Any
+        self,
+        method: str,
+        *parts: str,
+        body: Any = None,
+        dry_run: bool = False,
+        query: Mapping[str, object] | None = None,
+        under: str = "experiments",
+        **options: Any,
     ) -> Any:
-        """The JSON reply from /v1/experiments/PARTS."""
+        """The JSON reply from /v1/UNDER/PARTS."""
         # A path's dots and slashes mean something; a name's do not.
         if any(part in ("", ".", "..") or "/" in part for part in parts):
-            raise AdpickError(f"{parts[0]!r} cannot be the name of an experiment")
-        path = "/".join(["/v1/experiments", *(quote(p, errors="replace") for p in parts)])
-        path += "?dry_run=true" if dry_run else ""
+            raise AdpickError(f"{parts[0]!r} cannot be a name")
+        path = "/".join([f"/v1/{under}", *(quote(p, errors="replace") for p in parts)])
+        given = {"dry_run": "true" if dry_run else None, **(query or {})}
+        if pairs := {key: value for key, value in given.items() if value is not None}:
+            path += f"?{urlencode(pairs, errors='replace')}"
         content = None if method == "GET" else _encode(body)
         return self._connection.request(method, path, content, reply_type=Any, **options)
 

@@ -1,8 +1,9 @@
 """An experiment: what a user asks for (`Spec`) and what the control topic holds (`Experiment`)."""
 
+import functools
 from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType, json
 
 from selector.bandit.contextual.features import Feature
 from selector.bandit.rules import Rules, Seconds
@@ -21,6 +22,16 @@ class Options(Rules, frozen=True, kw_only=True, forbid_unknown_fields=True):
     mode: Literal["serve", "observe"] = "serve"
     on_verdict: Literal["promote", "alert"] = "promote"
     features: tuple[Feature, ...] = ()
+
+
+@functools.lru_cache(4096)
+def decode_options(text: bytes) -> Options:
+    """Equal texts give one object, which many experiments can share."""
+    return json.decode(text, type=Options)
+
+
+def shared(options: Options) -> Options:
+    return decode_options(json.encode(options))
 
 
 class Inherits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -42,7 +53,7 @@ class ArmPrior(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return (self.clicks or 0) if self.value is None else self.value
 
 
-class ArmOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class ArmOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, gc=False):
     payload: Any = None
     max_share: Annotated[float, Meta(gt=0, le=1)] = 1.0
     ramp_s: Seconds = 0
@@ -65,6 +76,9 @@ class Arm(ArmOptions, frozen=True, kw_only=True):
     added_at: float  # Its ramp starts here.
     retired: bool = False
     disabled: bool = False
+    retired_at: float = 0
+    idle: bool = False  # It was retired for having no traffic, and a select brings it back.
+    since: float = 0  # Older impressions under its position are those of an arm that it replaced.
 
     @property
     def live(self) -> bool:
@@ -102,7 +116,7 @@ class Exclusion(Struct, frozen=True, kw_only=True):
 class Experiment(Struct, frozen=True, kw_only=True):
     name: str
     options: Options
-    arms: tuple[Arm, ...]  # Only ever appended to: an arm's counts are stored under its position.
+    arms: tuple[Arm, ...]  # An arm's counts are stored under its position, so it never moves.
     created_at: float
     number: int = 0  # Given by the control log, from 1.
     revision: int = 0  # Likewise.
@@ -115,6 +129,14 @@ class Experiment(Struct, frozen=True, kw_only=True):
     archived: bool = False
     exclusions: tuple[Exclusion, ...] = ()
     replays: dict[str, float] = {}  # When each replayed file's rows are stamped, by its digest.
+    template: str | None = None  # The one that created it.
+    idle: bool = False  # It was archived for having no traffic, and a select brings it back.
+    deleted: bool = False  # A tombstone, which tells those who hold a copy to drop it.
+
+    @property
+    def version(self) -> tuple[float, int]:
+        """Orders the revisions of a name, which start again if it is deleted and reused."""
+        return self.created_at, self.revision
 
     @property
     def cuts(self) -> list[int]:

@@ -1,24 +1,22 @@
-"""The control topic: every revision of every experiment, in one order that all readers share.
+"""The control topic: every change to an experiment or template, in an order that all readers share.
 
-A change carries the whole experiment as it should be afterwards. It takes effect only if its
-revision is the next one (optimistic concurrency), so of two racing changes all keep the same one.
+A change takes effect only if its revision is the next one (optimistic concurrency), so of two
+racing changes all keep the same one. Changes that wait together are written as one (group commit).
 """
 
 import asyncio
 import time
 import uuid
-from collections import defaultdict
-from collections.abc import Callable
-from typing import Self
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self
 
-import msgspec
-import structlog
 from aiokafka import AIOKafkaProducer, ConsumerRecord, TopicPartition
-from msgspec import Struct
-from msgspec.structs import replace
 
 from selector.errors import AdpickError, StaleRevision, TooLarge, Unavailable
 from selector.experiments.experiment import Experiment
+from selector.experiments.templates import Template, adopted, lacks
+from selector.kafka import control_records as records
 from selector.kafka.admin import Cluster, open_cluster
 from selector.kafka.clients import (
     KAFKA_FAULTS,
@@ -29,68 +27,43 @@ from selector.kafka.clients import (
     retry_forever,
     started,
 )
+from selector.kafka.control_records import SERVICE, Edit, Mark, TemplateEdit
+from selector.kafka.control_records import Installation as Installation
+from selector.kafka.control_state import ControlState
 from selector.kafka.topics import Topics
-from selector.limits import MAX_DEFINITION_BYTES, MAX_EXPERIMENTS
+from selector.limits import MAX_TEMPLATES
 from selector.settings import Settings
 
-FORMAT = 1
 _TIMEOUT_S = 8  # Under the Kafka clients' request timeout, so a caller is answered before it.
-
-log = structlog.get_logger()
-
-
-class _Record(Struct, tag_field="type", tag=str.lower, kw_only=True):
-    format: int = FORMAT
+_GROUP = 1000  # Changes in one commit.
+_RECORDS_PER_TURN = 100  # A few milliseconds of reading, and then selects run.
 
 
-class Installation(_Record):
-    """The first on the topic wins. Redis holds its id too, so another's Redis is noticed."""
-
-    id: str
-    shards: int
-
-
-class Change(_Record):
-    action: str
-    at: float
-    experiment: Experiment
-
-
-class Mark(_Record):
-    """A named number that must survive the loss of Redis. The highest value wins."""
-
+class _Proposal(NamedTuple):
     name: str
-    value: int
+    propose: Callable[[], Any]  # Gives a record to write, or else the result.
+    result: asyncio.Future[Any]
 
 
-class _Versioned(Struct):
-    format: int
-
-
-_versions = msgspec.json.Decoder(_Versioned)
-_records: msgspec.json.Decoder[Installation | Change | Mark] = msgspec.json.Decoder(
-    Installation | Change | Mark
-)
-
-
-class ControlLog:
+class ControlLog(ControlState):
     def __init__(
         self, settings: Settings, on_change: Callable[[list[Experiment]], object] | None = None
     ) -> None:
-        self.experiments: dict[str, Experiment] = {}
-        self.numbered: dict[int, Experiment] = {}
-        self.changes: list[Change] = []  # Those that took effect, oldest first.
-        self.marks: dict[str, int] = {}
-        self._installation: Installation | None = None
-        self._histories: dict[str, list[Change]] = defaultdict(list)
-        self._settings = settings
-        self._partition = TopicPartition(Topics(settings).control, 0)
+        super().__init__()
+        self.settings = settings
+        self.partition = TopicPartition(Topics(settings).control, 0)
         self._on_change = on_change
         self._position = 0
         self._clients: tuple[Cluster, AIOKafkaProducer] | None = None
         self._fault: str | None = None
         self._moved = asyncio.Condition()
-        self._locks: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._waiting: deque[_Proposal] = deque()
+        self._written: dict[str, _Proposal] = {}  # By the record's id, until it takes effect.
+        self._writer: asyncio.Task[None] | None = None
+
+    @property
+    def changes(self) -> range:
+        return range(self.count)
 
     async def __aenter__(self) -> Self:
         self._follower = asyncio.create_task(self.follow())
@@ -111,32 +84,21 @@ class ControlLog:
 
     async def catch_up(self) -> None:
         """Returns once every change made before the call has been read."""
-        async with kafka_errors(self._settings, _TIMEOUT_S):
+        async with kafka_errors(self.settings, _TIMEOUT_S):
             cluster, _ = await self._connected()
-            await self._reach((await cluster.ends([self._partition]))[self._partition])
+            await self._reach((await cluster.ends([self.partition]))[self.partition])
 
     async def installation(self) -> Installation:
-        if self._installation is None:
+        if self.installed is None:
             await self.catch_up()
-        if self._installation is None:
-            await self._append(Installation(id=uuid.uuid4().hex, shards=self._settings.shards))
-        assert self._installation is not None
-        return self._installation
+        if self.installed is None:
+            new = Installation(id=uuid.uuid4().hex, shards=self.settings.shards)
+            await self._append([records.encode(new)])
+        assert self.installed is not None
+        return self.installed
 
     async def mark(self, name: str, value: int) -> None:
-        await self._append(Mark(name=name, value=value))
-
-    async def history(self, name: str) -> list[Change]:
-        await self.catch_up()
-        return list(self._histories.get(name, ()))
-
-    def changed_since(self, count: int) -> list[Experiment]:
-        """The newest revision of each experiment that has changed after the first `count`."""
-        return [*{each.experiment.name: each.experiment for each in self.changes[count:]}.values()]
-
-    def before(self, change: Change) -> Experiment | None:
-        history, revision = self._histories[change.experiment.name], change.experiment.revision
-        return history[revision - 2].experiment if revision > 1 else None
+        await self._append([records.encode(Mark(name=name, value=value))])
 
     async def change(
         self,
@@ -144,40 +106,125 @@ class ControlLog:
         action: str,
         edit: Callable[[Experiment | None], Experiment],
         if_revision: int | None = None,
+        *,
+        actor: str = SERVICE,
+        reason: str | None = None,
     ) -> Experiment:
         """Stores `edit` of the newest revision. If another writer gets in first, edits again."""
-        # Striped locks keep this process from racing itself.
-        async with self._locks[hash(name) % 256]:
-            while True:
-                await self.catch_up()
-                current = self.experiments.get(name)
-                revision = current.revision if current else 0
-                if if_revision not in (None, revision):
-                    raise StaleRevision(f"{name} is at revision {revision}, not {if_revision}")
-                edited = edit(current)
-                if edited == current:
-                    return edited
-                if current is None and len(self.experiments) >= MAX_EXPERIMENTS:
-                    raise TooLarge(f"an installation holds at most {MAX_EXPERIMENTS:,} experiments")
-                proposed = replace(edited, revision=revision + 1)
-                change = Change(action=action, at=time.time(), experiment=proposed)
-                await self._append(change)
-                kept = self._histories[name][revision]
-                if (kept.at, kept.action) == (change.at, change.action):
-                    return kept.experiment
 
-    async def _append(self, record: _Record) -> None:
-        value = msgspec.json.encode(record)
-        if len(value) > MAX_DEFINITION_BYTES:
-            raise TooLarge(f"an experiment is at most {MAX_DEFINITION_BYTES:,} bytes")
-        try:
-            _records.decode(value)  # What cannot be read back must never reach the topic.
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise AdpickError(f"the experiment is not valid: {error}") from None
-        async with kafka_errors(self._settings, _TIMEOUT_S):
+        def propose() -> Edit | Experiment:
+            current = self.experiments.get(name)
+            number, revision = (current.number, current.revision) if current else (0, 0)
+            if if_revision not in (None, revision):
+                raise StaleRevision(f"{name} is at revision {revision}, not {if_revision}")
+            edited = edit(current)
+            if edited == current:
+                return edited
+            if edited.number not in (0, number) and (current or if_revision):
+                raise StaleRevision(f"{name} has been deleted since it was read")
+            if current is None:
+                self.check_room(edited)
+            return Edit.between(current, edited, action, actor, reason)
+
+        result: Experiment = await self._commit(name, propose)
+        return result
+
+    def preview(self, name: str, arms: Iterable[str]) -> Experiment | None:
+        """What `adopt` would give. Nothing is written."""
+        if (template := self.template_for(name)) is None:
+            return None
+        return self._adopted(template, name, list(arms))
+
+    async def adopt(
+        self, name: str, arms: Iterable[str], actor: str = SERVICE
+    ) -> Experiment | None:
+        """Creates the experiment and the arms that it lacks, if a template matches its name."""
+        template, current, names = self.template_for(name), self.experiments.get(name), list(arms)
+        if template is None or not (current or names):
+            return None
+        if not lacks(current, names):
+            return current
+        self._adopted(template, name, names)  # A refusal costs Kafka nothing.
+
+        def edit(_: Experiment | None) -> Experiment:
+            if (experiment := self._adopted(template, name, names)) is None:
+                raise Unavailable(f"{name!r} was deleted just now")
+            return experiment
+
+        return await self.change(name, "adopt", edit, actor=actor)
+
+    def _adopted(self, template: Template, name: str, arms: list[str]) -> Experiment | None:
+        current = self.experiments.get(name)
+        if not (current or arms):
+            return None
+        experiment = adopted(template, current, name, arms, time.time())
+        if current is None:
+            self.check_room(experiment)
+        return experiment
+
+    async def change_template(
+        self, name: str, edit: Callable[[Template | None], Template | None]
+    ) -> Template | None:
+        """Like `change`. An edit that gives None deletes the template."""
+
+        def propose() -> TemplateEdit | Template | None:
+            current = self.templates.get(name)
+            if (edited := edit(current)) == current:
+                return current
+            if current is None and len(self.templates) >= MAX_TEMPLATES:
+                raise TooLarge(f"an installation holds at most {MAX_TEMPLATES:,} templates")
+            return TemplateEdit(
+                name=name, after=current.revision if current else 0, template=edited
+            )
+
+        result: Template | None = await self._commit(f"/{name}", propose)
+        return result
+
+    def _commit(self, name: str, propose: Callable[[], Any]) -> asyncio.Future[Any]:
+        result = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Proposal(name, propose, result))
+        if self._writer is None or self._writer.done():
+            self._writer = asyncio.create_task(self._write())
+        return result
+
+    async def _write(self) -> None:
+        while waiting := self._waiting:
+            group = [waiting.popleft() for _ in range(min(len(waiting), _GROUP))]
+            try:
+                await self.catch_up()
+                await self._append(await self._propose(group))
+            except Exception as error:
+                for proposal in (*group, *waiting):
+                    if not proposal.result.done():
+                        proposal.result.set_exception(error)
+            self._written.clear()
+            self._waiting = deque(each for each in (*group, *waiting) if not each.result.done())
+
+    async def _propose(self, group: list[_Proposal]) -> list[bytes]:
+        """One record for each name. Any other change to it waits for the next commit."""
+        values: dict[str, bytes] = {}
+        for proposal in group:
+            await asyncio.sleep(0)
+            if proposal.name in values or proposal.result.done():
+                continue
+            try:
+                outcome = proposal.propose()
+                if isinstance(outcome, Edit | TemplateEdit):
+                    values[proposal.name] = records.encode(outcome)
+                    self._written[outcome.id] = proposal
+                else:
+                    proposal.result.set_result(outcome)
+            except Exception as error:
+                proposal.result.set_exception(error)
+        return list(values.values())
+
+    async def _append(self, values: list[bytes]) -> None:
+        async with kafka_errors(self.settings, _TIMEOUT_S):
             _, producer = await self._connected()
-            sent = await producer.send_and_wait(self._partition.topic, value, partition=0)
-            await self._reach(sent.offset + 1)
+            topic = self.partition.topic
+            acks = [await producer.send(topic, value, partition=0) for value in values]
+            offsets = [sent.offset for sent in await asyncio.gather(*acks)]
+            await self._reach(max(offsets, default=-1) + 1)
 
     async def _connected(self) -> tuple[Cluster, AIOKafkaProducer]:
         async with self._moved:
@@ -201,14 +248,14 @@ class ControlLog:
             await self._read()
         except (AdpickError, *KAFKA_FAULTS) as error:
             known = isinstance(error, AdpickError)
-            self._fault = str(error) if known else describe_fault(self._settings, error)
+            self._fault = str(error) if known else describe_fault(self.settings, error)
             raise
         finally:
             self._clients = None
             await self._wake()
 
     async def _read(self) -> None:
-        settings = self._settings
+        settings = self.settings
         async with (
             open_cluster(settings) as cluster,
             started(new_producer(settings)) as producer,
@@ -216,19 +263,20 @@ class ControlLog:
         ):
             await cluster.create(Topics(settings).plan(settings.shards))
             await self._check_intact(cluster)
-            consumer.assign([self._partition])
-            consumer.seek(self._partition, self._position)
+            consumer.assign([self.partition])
+            consumer.seek(self.partition, self._position)
             self._clients, self._fault = (cluster, producer), None
             while True:
                 await self._wake()
-                fetched = await consumer.getmany(timeout_ms=5000)
-                if records := fetched.get(self._partition):
-                    self._take(records)
+                fetched = await consumer.getmany(timeout_ms=5000, max_records=_RECORDS_PER_TURN)
+                if self.partition in fetched:
+                    self._take(fetched[self.partition])
+                    await asyncio.sleep(0)
                 else:
                     await self._check_intact(cluster)  # A dead broker looks like an idle topic.
 
     async def _check_intact(self, cluster: Cluster) -> None:
-        partition = self._partition
+        partition = self.partition
         await cluster.partition_counts([partition.topic])
         start = (await cluster.starts([partition]))[partition]
         if not start <= self._position <= (await cluster.ends([partition]))[partition]:
@@ -237,37 +285,22 @@ class ControlLog:
                 "(retention.ms=-1): restore it, or start again under a new ADPICK_PREFIX."
             )
 
-    def _take(self, records: list[ConsumerRecord]) -> None:
-        known = len(self.changes)
-        for record in records:
-            match _decode(record):
-                case Installation() as installation:
-                    self._installation = self._installation or installation
-                case Mark(name=name, value=value):
-                    self.marks[name] = max(value, self.marks.get(name, value))
-                case Change() as change:
-                    self._apply(change)
-            self._position = record.offset + 1
+    def _take(self, fetched: list[ConsumerRecord]) -> None:
+        known = self.count
+        for each in fetched:
+            record = records.decode(each)
+            if record and self.apply(record, each.offset):
+                self._answer(record)
+            self._position = each.offset + 1
         if self._on_change and (changed := self.changed_since(known)):
             self._on_change(changed)
 
-    def _apply(self, change: Change) -> None:
-        name = change.experiment.name
-        history = self._histories[name]
-        if change.experiment.revision != len(history) + 1:
-            return
-        number = self.experiments[name].number if history else len(self.experiments) + 1
-        change.experiment = replace(change.experiment, number=number, changed_at=change.at)
-        self.experiments[name] = self.numbered[number] = change.experiment
-        history.append(change)
-        self.changes.append(change)
-
-
-def _decode(record: ConsumerRecord) -> _Record | None:
-    try:
-        if _versions.decode(record.value or b"").format > FORMAT:
-            raise AdpickError(f"{record.topic} was written by a newer adpick: upgrade this one")
-        return _records.decode(record.value)
-    except (ValueError, RecursionError) as error:
-        log.warning("skipped a foreign control record", offset=record.offset, cause=str(error))
-        return None
+    def _answer(self, record: records.Record) -> None:
+        """Gives a change that took effect its result, if this process proposed it."""
+        proposal = self._written.get(getattr(record, "id", ""))
+        if proposal and not proposal.result.done():
+            if isinstance(record, Edit):
+                result = self.experiments.get(record.name) or self.deleted[record.number]
+                proposal.result.set_result(result)
+            else:
+                proposal.result.set_result(self.templates.get(proposal.name[1:]))

@@ -17,6 +17,8 @@ class Alert(Struct, kw_only=True, omit_defaults=True):
     message: str
     arm: str | None = None
     revision: int | None = None
+    actor: str | None = None
+    reason: str | None = None
     winner: str | None = None
     stop_reason: str | None = None
     promoted: bool | None = None
@@ -41,3 +43,6 @@ class DeadLetter(Struct, kw_only=True, omit_defaults=True):
         bool, Meta(description="`original` was rebuilt from the click's id, time and value.")
     ] = False
     counted: Annotated[bool, Meta(description="Another copy of this event has counted.")] = False
+    item: Annotated[
+        int | None, Meta(description="Which of the impressions that the record lists, from 0.")
+    ] = None

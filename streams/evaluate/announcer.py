@@ -4,20 +4,19 @@ A change is marked as announced only after its alert is out. A crash between the
 alert, with the same id.
 """
 
-import asyncio
 import contextlib
+import itertools
 import time
 
 from selector.errors import Unavailable
-from selector.experiments.changes import describe
-from selector.experiments.experiment import Experiment, Verdict
-from selector.kafka.control import Change, ControlLog
+from selector.experiments.experiment import Verdict
+from selector.kafka.control import ControlLog
+from selector.kafka.control_state import ANNOUNCED, News
 from selector.kafka.messages import Alert
 from selector.kafka.publisher import Publisher
 from selector.store.store import Store
 
-ANNOUNCED = "announced"
-_POLL_S = 0.1  # It looks only in memory, so it can look often.
+_ALERTS_PER_STEP = 2000  # A few tens of milliseconds of work.
 _CHECK_MIRROR_S = 5  # With no change to copy, this only notices a Redis that was rolled back.
 _CHANGES_TOLD = 10  # So that an alert fits a chat message.
 
@@ -26,6 +25,7 @@ _KINDS = {
     "resume": "resumed",
     "reopen": "reopened",
     "archive": "archived",
+    "delete": "deleted",
     "disable": "disabled",
     "enable": "enabled",
     "pin": "pinned",
@@ -42,48 +42,48 @@ class Announcer:
 
     async def step(self) -> None:
         control = self._control
-        if changes := control.changes[(announced := control.marks.get(ANNOUNCED, 0)) :]:
-            await self._publisher.alerts(alert_of(each, control.before(each)) for each in changes)
-            await control.mark(ANNOUNCED, announced + len(changes))
+        if changes := list(itertools.islice(control.unannounced, _ALERTS_PER_STEP)):
+            await self._publisher.alerts(map(alert_of, changes))
+            await control.mark(ANNOUNCED, changes[-1].count)
         if changes or time.monotonic() - self._mirrored_at > _CHECK_MIRROR_S:
             self._mirrored_at = time.monotonic()
             with contextlib.suppress(Unavailable):  # Alerts go on while Redis is away.
                 await mirror(control, self._store)
-        await asyncio.sleep(_POLL_S)
 
 
 async def mirror(control: ControlLog, store: Store) -> None:
     if experiments := control.changed_since(await store.mirrored()):
-        count = len(control.changes)
+        count = control.count
         await store.mirror(experiments)
         await store.set_mirrored(count)
 
 
-def alert_of(change: Change, before: Experiment | None) -> Alert:
-    experiment, verdict = change.experiment, change.experiment.verdict
-    name, earlier = experiment.name, before and before.verdict
-    kind = _KINDS.get(change.action, "updated" if before else "created")
+def alert_of(news: News) -> Alert:
+    name, entry, verdict = news.name, news.entry, news.verdict
+    kind = _KINDS.get(entry.action, "updated" if entry.revision > 1 else "created")
     alert = Alert(
-        id=f"change:{name}:{experiment.revision}",
+        id=f"change:{name}:{entry.revision}:{news.number}",  # A name can be used again.
         kind=kind,
         experiment=name,
-        revision=experiment.revision,
-        ts=change.at,
-        message=f"{name}: {_in_words(describe(before, experiment)) or kind}.",
+        revision=entry.revision,
+        ts=entry.at,
+        actor=entry.actor,
+        reason=entry.reason,
+        message=f"{name}: {_in_words(entry.changes) or kind}.",
     )
-    if verdict and verdict != earlier:
+    if verdict:
         alert.kind = "stopped"
         alert.winner, alert.stop_reason = verdict.winner, verdict.reason
         alert.promoted, alert.evidence = verdict.promoted, verdict.evidence
-        effect = _effect(experiment, verdict)
+        effect = _effect(news, verdict)
         alert.message = f"{name} has a verdict ({verdict.reason}): {verdict.winner} {effect}."
     return alert
 
 
-def _effect(experiment: Experiment, verdict: Verdict) -> str:
+def _effect(news: News, verdict: Verdict) -> str:
     if not verdict.promoted:
         return "waits for `adpick stop`"
-    if experiment.options.mode == "observe":
+    if news.observed:
         return 'wins, which moves no traffic in mode "observe"'
     return "gets the traffic"
 

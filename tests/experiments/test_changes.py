@@ -113,9 +113,27 @@ def test_a_name_that_cannot_be_used_is_refused(name):
         put(None, "a", name=name)
 
 
-def test_retired_arms_count_toward_the_limit():
-    with pytest.raises(TooLarge, match="retired ones included"):
-        put(put(None, *range(MAX_ARMS)), "one more")
+def test_a_new_arm_in_a_full_experiment_takes_the_place_of_the_first_to_retire():
+    full = put(put(None, *range(MAX_ARMS)), *range(MAX_ARMS - 1), now=NOW + 2)
+    after = put(put(full, 0, now=NOW + 4), 0, "new", now=NOW + 8)
+    assert len(after.arms) == MAX_ARMS
+    assert (after.arms[-1].name, after.arms[-1].since) == ("new", NOW + 5)
+    assert put(after, 0, "new", now=NOW + 9) == after
+
+
+def test_daily_retrains_never_fill_an_experiment():
+    feature, experiment = {"name": "site", "categories": list(map(str, range(30)))}, None
+    for day in range(100):
+        arms = [{"name": f"model-{n}", "payload": "x" * 50_000} for n in (day, day + 1)]
+        experiment = put(experiment, *arms, features=[feature], now=NOW + day * 86_400)
+    assert {arm.name for arm in experiment.arms if arm.live} == {"model-99", "model-100"}
+
+
+@pytest.mark.parametrize("parent", ["a", "b", "nobody"])
+def test_an_arm_cannot_inherit_from_itself_its_heir_or_a_stranger(parent):
+    heir = {"name": "b", "inherits": {"arm": "a"}}
+    with pytest.raises(AdpickError, match="no earlier arm"):
+        put(put(None, "a", heir), {"name": "a", "inherits": {"arm": parent}}, heir)
 
 
 def test_an_archived_experiment_takes_no_change(running):

@@ -52,11 +52,11 @@ async def test_of_two_verdicts_on_one_revision_only_the_first_stands(settings):
             return_exceptions=True,
         )
         [kept] = [each for each in results if not isinstance(each, StaleRevision)]
-        assert [change.experiment for change in await other.history("x")][2:] == [kept]
+        assert kept.revision == 3 and one.experiments["x"] == other.experiments["x"] == kept
 
 
 async def test_a_topic_from_a_later_release_is_refused_and_not_half_read(settings):
-    await write(settings, b'{"type": "change", "format": 2}')
+    await write(settings, b'{"type": "change", "format": 3}')
     with pytest.raises(AdpickError, match="newer adpick"):
         async with ControlLog(settings):
             pass

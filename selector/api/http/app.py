@@ -5,6 +5,7 @@ from http import HTTPStatus
 from typing import Any
 
 from litestar import Litestar, Response
+from litestar.config.compression import CompressionConfig
 from litestar.di import Provide
 from litestar.exceptions import HTTPException
 
@@ -15,6 +16,7 @@ from selector.api.http.routes import changes, events, experiments, monitoring, p
 from selector.api.http.routes.dependencies import (
     AnyRequest,
     check_role,
+    provide_caller,
     provide_change,
     provide_json,
 )
@@ -26,7 +28,7 @@ from selector.settings import Settings
 # No other site may frame the dashboard, or have a reply read as anything but its declared type.
 _HEADERS = {"x-frame-options": "DENY", "x-content-type-options": "nosniff"}
 # The components that a handler may ask for by name.
-_INJECTED = "admin metrics publisher refresher reporter snapshot store tokens"
+_INJECTED = "admin control metrics publisher refresher reporter snapshot store tokens"
 
 
 def create_app(settings: Settings, options: ServeOptions) -> SelectApp:
@@ -35,11 +37,17 @@ def create_app(settings: Settings, options: ServeOptions) -> SelectApp:
     modules = (experiments, changes, events, monitoring, policies, schemas, dashboard)
     rest = Litestar(
         [handler for module in modules for handler in module.handlers],
-        dependencies={**injected, "json": provide_json, "change": provide_change},
+        dependencies={
+            **injected,
+            "json": provide_json,
+            "change": provide_change,
+            "caller": provide_caller,
+        },
         guards=[functools.partial(check_role, parts.tokens)],
         exception_handlers={Exception: functools.partial(_refuse, parts.metrics)},
         lifespan=[parts.running()],
         response_headers=_HEADERS,
+        compression_config=CompressionConfig("gzip", gzip_compress_level=1, minimum_size=2000),
         openapi_config=None,
         logging_config=None,
     )

@@ -2,6 +2,7 @@
 
 from selector.experiments.changes.controls import (
     archive,
+    delete,
     disable,
     enable,
     exclude,
@@ -13,22 +14,25 @@ from selector.experiments.changes.controls import (
     stop,
     unpin,
 )
-from selector.experiments.changes.definition import apply_spec, replaced_models
+from selector.experiments.changes.definition import apply_spec, patched, replaced_models, spec_of
 from selector.experiments.changes.wording import describe
 
 __all__ = [
     "apply_spec",
     "archive",
+    "delete",
     "describe",
     "disable",
     "enable",
     "exclude",
     "include",
+    "patched",
     "pause",
     "pin",
     "reopen",
     "replaced_models",
     "resume",
+    "spec_of",
     "stop",
     "unpin",
 ]

@@ -10,7 +10,7 @@ from selector.limits import MAX_NAME_LENGTH
 
 
 def definition_faults(name: str, options: Options, arms: Sequence[Arm]) -> list[str]:
-    faults = [*_name_faults(name), *_arm_faults(arms), *_option_faults(options, arms)]
+    faults = [*name_faults(name), *_arm_faults(arms), *_option_faults(options, arms)]
     return [
         *faults,
         *_outcome_faults(options),
@@ -19,9 +19,9 @@ def definition_faults(name: str, options: Options, arms: Sequence[Arm]) -> list[
     ]
 
 
-def _name_faults(name: str) -> Iterator[str]:
+def name_faults(name: str) -> Iterator[str]:
     if not 1 <= len(name) <= MAX_NAME_LENGTH:
-        yield f"an experiment's name has 1 to {MAX_NAME_LENGTH} characters"
+        yield f"a name has 1 to {MAX_NAME_LENGTH} characters"
     elif name != name.strip() or _has_control_characters(name):
         yield f"the name {name!r} has control characters, or spaces at an end"
     elif "/" in name or name in (".", ".."):

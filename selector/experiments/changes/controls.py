@@ -47,7 +47,16 @@ def reopen(experiment: Experiment, reopening: Reopening) -> Experiment:
 
 
 def archive(experiment: Experiment) -> Experiment:
-    return replace(experiment, archived=True)
+    return replace(experiment, archived=True, idle=False)
+
+
+def delete(experiment: Experiment) -> Experiment:
+    """The tombstone. Only an archived experiment can go, so that no one step loses live data."""
+    if not experiment.archived:
+        raise Conflict(f"{experiment.name!r} is not archived: archive it first")
+    kept = ("name", "options", "created_at", "number", "revision", "changed_at", "template")
+    fields = {field: getattr(experiment, field) for field in kept}
+    return Experiment(**fields, arms=(), archived=True, deleted=True)
 
 
 def disable(experiment: Experiment, arm: str) -> Experiment:
@@ -90,9 +99,12 @@ def exclude(experiment: Experiment, start: float, end: float, now: float) -> Exp
 
 
 def include(experiment: Experiment, start: float, end: float) -> Experiment:
-    """Undoes every exclusion that overlaps a span, and reopens the verdict."""
+    """Undoes every exclusion that overlaps a span, or only the one that equals it."""
     _require_span(experiment, start, end)
     kept = tuple(span for span in experiment.exclusions if span.end <= start or end <= span.start)
+    others = tuple(span for span in experiment.exclusions if (span.start, span.end) != (start, end))
+    if others != experiment.exclusions:
+        kept = others
     if kept == experiment.exclusions:
         return experiment
     return replace(experiment, exclusions=kept, verdict=None, reopened=None)

@@ -1,15 +1,17 @@
 """Creating an experiment from a `Spec`, and bringing it up to a later one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct, json
 from msgspec.structs import replace
 
 from selector.bandit.contextual.features import check_features
-from selector.errors import AdpickError, Conflict, TooLarge
+from selector.errors import AdpickError, Conflict, NotFound, TooLarge
 from selector.experiments.changes.checks import definition_faults
+from selector.experiments.delta import brief
 from selector.experiments.experiment import Arm, ArmOptions, ArmSpec, Experiment, Options, Spec
+from selector.experiments.validation import convert
 from selector.limits import MAX_ARMS, MAX_SPEC_BYTES
 
 FIXED_OPTIONS = ("replicates", "click_window_s", "reward", "features")
@@ -27,21 +29,52 @@ def apply_spec(
     ]
     if faults := definition_faults(name, options, listed):
         raise AdpickError("; ".join(faults))
-    arms = _merge(current.arms if current else (), listed)
-    _check_parents(arms)
-    check_features(options.features, len(arms), options.replicates)
-    if len(json.encode([options, arms])) > MAX_SPEC_BYTES:
-        raise TooLarge(f"an experiment's arms and options are at most {MAX_SPEC_BYTES:,} bytes")
+    check_features(options.features, len(listed), options.replicates)
+    known = current.arms if current else ()
+    arms = _merge(known, listed, now, MAX_SPEC_BYTES - len(json.encode(options)))
+    _check_parents(known, listed)
     if current is None:
         return Experiment(name=name, options=options, arms=arms, created_at=now)
     if current.archived:
-        raise Conflict(f"{name!r} is archived, and its name is not reused", "archived")
+        raise Conflict(f"{name!r} is archived: delete it to use its name again", "archived")
     updated = replace(current, options=options, arms=arms)
     if faults := list(
         _conflicts(current, updated, replaced_models(current, spec) & arms_with_data)
     ):
         raise Conflict("; ".join(faults))
     return replace(updated, verdict=None) if _reopens(current, updated) else updated
+
+
+def spec_of(experiment: Experiment) -> Spec:
+    """What would define the experiment as it is."""
+    arms = [arm for arm in experiment.arms if not arm.retired]
+    return Spec(
+        **_fields(experiment.options, Options),
+        arms=[ArmSpec(name=arm.name, **_fields(arm, ArmOptions)) for arm in arms],
+    )
+
+
+def patched(
+    current: Experiment,
+    options: Mapping[str, Any],
+    add_arms: Sequence[str | int | ArmSpec],
+    retire_arms: Collection[str],
+) -> Spec:
+    """The spec with only these changes. An arm that is added by name alone keeps its settings."""
+    known = {arm.name: arm for arm in current.arms}
+    if unknown := set(retire_arms) - known.keys():
+        raise NotFound(f"{current.name!r} has no arm {min(unknown)!r}", "unknown_arm")
+    arms = {str(arm.name): arm for arm in _arms(spec_of(current)) if arm.name not in retire_arms}
+    for arm in add_arms:
+        if not isinstance(arm, ArmSpec):
+            arm = ArmSpec(name=arm, **_fields(known.get(str(arm), ArmOptions()), ArmOptions))
+        if str(arm.name) in retire_arms:
+            raise AdpickError(f"arm {arm.name!r} cannot be both added and retired")
+        arms[str(arm.name)] = arm
+    if not arms:
+        raise Conflict(f"that would retire every arm of {current.name!r}: archive it instead")
+    merged = convert(json.decode(json.encode(current.options)) | dict(options), Options)
+    return Spec(**_fields(merged, Options), arms=[*arms.values()])
 
 
 def replaced_models(current: Experiment, spec: Spec) -> set[str]:
@@ -64,30 +97,70 @@ def _fields(value: Struct, base: type[Struct]) -> dict[str, Any]:
     return {field: getattr(value, field) for field in base.__struct_fields__}
 
 
-def _merge(known: Sequence[Arm], listed: Sequence[Arm]) -> tuple[Arm, ...]:
-    """Known arms keep their places, because their counts are stored by position."""
+def _merge(
+    known: Sequence[Arm], listed: Sequence[Arm], now: float, room_bytes: int
+) -> tuple[Arm, ...]:
+    """Known arms keep their places, because their counts are stored by position.
+
+    When room runs out, the arms that were retired first give up their places, then their payloads.
+    """
     unplaced = {arm.name: arm for arm in listed}
-    kept = [_update(arm, unplaced.pop(arm.name, None)) for arm in known]
-    if len(kept) + len(unplaced) > MAX_ARMS:
-        raise TooLarge(f"an experiment has at most {MAX_ARMS} arms, retired ones included")
-    return (*kept, *unplaced.values())
+    arms = [_update(arm, unplaced.pop(arm.name, None), now) for arm in known]
+    new, spare = list(unplaced.values()), _spare_rows(arms, listed)
+    excess_bytes = _size([*arms, *new]) - room_bytes
+    while new and spare and (len(arms) + len(new) > MAX_ARMS or excess_bytes > 0):
+        old = arms[row := spare.pop()]
+        # Not `now`: the impression that brings a new arm was shown a moment ago.
+        arms[row] = replace(new.pop(), since=((old.retired_at or old.added_at) + now) / 2)
+        excess_bytes -= _size([old])
+    while spare and excess_bytes > 0:
+        old = arms[row := spare.pop()]
+        arms[row] = replace(old, payload=None, coefficients=None, idle=False)
+        excess_bytes -= _size([old]) - _size([arms[row]])
+    if len(arms) + len(new) > MAX_ARMS:
+        raise TooLarge(f"an experiment has at most {MAX_ARMS} arms, and parents of its arms")
+    if excess_bytes > 0:
+        raise TooLarge(f"an experiment's arms and options are at most {MAX_SPEC_BYTES:,} bytes")
+    return (*arms, *new)
 
 
-def _check_parents(arms: Sequence[Arm]) -> None:
-    earlier: set[str] = set()
-    for arm in arms:
-        if arm.inherits and not arm.retired and str(arm.inherits.arm) not in earlier:
+def _spare_rows(arms: Sequence[Arm], listed: Sequence[Arm]) -> list[int]:
+    """Of retired arms that nothing inherits from. The last is the one that was retired first."""
+    parents = {str(arm.inherits.arm) for arm in listed if arm.inherits}
+    rows = [row for row, arm in enumerate(arms) if arm.retired and arm.name not in parents]
+    return sorted(rows, key=lambda row: (arms[row].retired_at, row), reverse=True)
+
+
+def _size(arms: Sequence[Arm]) -> int:
+    return len(json.encode([brief(arm) for arm in arms]))
+
+
+def _check_parents(known: Sequence[Arm], listed: Sequence[Arm]) -> None:
+    parents = {arm.name: arm.inherits for arm in known}
+    for arm in listed:
+        if arm.inherits and arm.inherits != parents.get(arm.name):
             parent = str(arm.inherits.arm)
-            raise AdpickError(f"arm {arm.name!r} inherits from {parent!r}, which is no earlier arm")
-        earlier.add(arm.name)
+            ancestor: str | None = parent
+            for _ in parents:
+                if ancestor in (None, arm.name):
+                    break
+                inherits = parents.get(str(ancestor))
+                ancestor = str(inherits.arm) if inherits else None
+            if parent not in parents or ancestor == arm.name:
+                raise AdpickError(
+                    f"arm {arm.name!r} inherits from {parent!r}, which is no earlier arm"
+                )
+        parents[arm.name] = arm.inherits
 
 
-def _update(arm: Arm, listed: Arm | None) -> Arm:
+def _update(arm: Arm, listed: Arm | None, now: float) -> Arm:
     if listed is None:
-        return replace(arm, retired=True)
+        return arm if arm.retired else replace(arm, retired=True, retired_at=now)
     # An arm that comes back, or is a new model under an old name, ramps up again.
     fresh = arm.retired or (arm.payload, arm.coefficients) != (listed.payload, listed.coefficients)
-    return replace(listed, disabled=arm.disabled, added_at=(listed if fresh else arm).added_at)
+    added_at = (listed if fresh else arm).added_at
+    updated = replace(listed, disabled=arm.disabled, added_at=added_at, since=arm.since)
+    return arm if updated == arm else updated
 
 
 def _conflicts(current: Experiment, updated: Experiment, mixed: set[str]) -> Iterator[str]:
@@ -110,7 +183,8 @@ def _conflicts(current: Experiment, updated: Experiment, mixed: set[str]) -> Ite
 
 
 def _reopens(current: Experiment, updated: Experiment) -> bool:
-    before, after = ({arm.name for arm in e.arms if not arm.retired} for e in (current, updated))
+    before = {arm.name for arm in current.arms if arm.idle or not arm.retired}
+    after = {arm.name for arm in updated.arms if not arm.retired}
     return current.verdict is not None and (
         current.verdict.winner not in after or not after <= before
     )

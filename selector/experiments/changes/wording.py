@@ -14,9 +14,16 @@ _LONGEST_VALUE = 80
 def describe(before: Experiment | None, after: Experiment) -> list[str]:
     if before is None:
         return [f"created with arms {_shown([arm.name for arm in after.arms])}"]
+    if after.deleted:
+        return ["deleted"]
     known = {arm.name: arm for arm in before.arms}
     return [
         *_field_changes(before.options, after.options, Options),
+        *(
+            f"forgot retired arm {old.name!r}"
+            for old, new in zip(before.arms, after.arms, strict=False)
+            if old.name != new.name
+        ),
         *(line for arm in after.arms for line in _arm_changes(known.get(arm.name), arm)),
         *(f"excluded {_span(s)}" for s in after.exclusions if s not in before.exclusions),
         *(f"counts {_span(s)} again" for s in before.exclusions if s not in after.exclusions),
@@ -32,12 +39,16 @@ def _field_changes(before: object, after: object, kind: type[msgspec.Struct]) ->
 
 
 def _arm_changes(before: Arm | None, after: Arm) -> Iterator[str]:
+    if before == after:
+        return
     arm = f"arm {after.name!r}"
     if before is None:
         yield f"added {arm}"
         return
     if before.retired != after.retired:
-        yield f"retired {arm}" if after.retired else f"put back {arm}"
+        yield f"retired {'idle ' * after.idle}{arm}" if after.retired else f"put back {arm}"
+    elif before.idle != after.idle:
+        yield f"retired {arm} for good"
     if before.disabled != after.disabled:
         yield f"disabled {arm}" if after.disabled else f"enabled {arm}"
     yield from (f"{arm}: {line}" for line in _field_changes(before, after, ArmOptions))
@@ -57,8 +68,8 @@ def _state_changes(before: Experiment, after: Experiment) -> Iterator[str]:
         yield f"{outcome}: the winner is {after.verdict.winner!r} ({after.verdict.reason})"
     if before.replays != after.replays:
         yield "replayed a file"
-    if before.archived != after.archived:
-        yield "archived"
+    if (before.archived, before.idle) != (after.archived, after.idle):
+        yield "archived" + " as idle" * after.idle if after.archived else "in use again"
 
 
 def _span(span: Exclusion) -> str:

@@ -80,7 +80,8 @@ async def stop(
 ) -> ChangeResult:
     """Give a winner all the traffic."""
     winner = await _leader(admin, reporter, change.name) if json.winner is None else json.winner
-    return await admin.update(change, lambda e: changes.stop(e, str(winner), time.time()))
+    named = json.winner is not None
+    return await admin.update(change, lambda e: changes.stop(e, str(winner), time.time(), named))
 
 
 @_action("archive")

@@ -8,7 +8,7 @@ from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 from litestar.params import FromPath, FromQuery
 
-from selector.api.access import Tokens
+from selector.api.access import Caller, Role, Tokens
 from selector.api.admin_service import ChangeRequest
 from selector.api.http.bodies import decode_listing_errors, read_body
 from selector.errors import AdpickError
@@ -27,8 +27,22 @@ class _NotJson(AdpickError):
 def check_role(
     tokens: Tokens, connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler
 ) -> None:
-    if role := handler.opt.get("role"):
-        tokens.check(role, dict(connection.scope["headers"]).get(b"authorization"))
+    """Also holds a token to its scope, on every route of an experiment."""
+    if role := needed_role(handler.opt.get("role"), str(connection.scope.get("method"))):
+        caller = tokens.check(role, dict(connection.scope["headers"]).get(b"authorization"))
+        connection.state.caller = caller
+        if connection.scope["path_template"].startswith("/v1/experiments/{name}"):
+            caller.require(connection.path_params["name"])
+
+
+def needed_role(role: Role | None, method: str) -> Role | None:
+    """Whatever a client may read, any token may."""
+    return "viewer" if role == "client" and method.upper() == "GET" else role
+
+
+async def provide_caller(request: AnyRequest) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
 
 
 async def json_body(request: AnyRequest) -> bytes:
