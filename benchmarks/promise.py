@@ -103,9 +103,7 @@ def measure(family, worlds, seed, policy="adpick"):
 @click.option("--seed", default=0, show_default=True)
 @click.argument("families", nargs=-1, type=click.Choice(FAMILIES))
 def main(worlds, seed, families):
-    print(
-        "| family | stopped | beyond the tolerance | textbook Thompson sampling |\n|---|---|---|---|"
-    )
+    print("| family | stopped | beyond the tolerance | textbook rule |\n|---|---|---|---|")
     missed = False
     for family in families or FAMILIES:
         stopped, wrong = measure(family, worlds, seed)

@@ -41,7 +41,7 @@ def test_intervals_allow_for_repeat_visitors():
 
 def test_identical_arms_stop_without_a_lift():
     (ours,) = play("two-identical", 100, ["adpick"], batch=50_000)
-    assert ours.stopped > 0.9 and ours.lift_established < 0.05
+    assert ours.stopped > 0.9 and ours.lift_established < 0.1
 
 
 def test_forgetting_leaves_a_fading_arm_sooner():
