@@ -29,6 +29,7 @@ COMMANDS = {
     "rebuild": "selector.cli.recovery:rebuild",
     "redrive": "selector.cli.recovery:redrive",
     "replay": "selector.cli.replay:replay",
+    "export": "selector.cli.export:export",
     "simulate": "selector.cli.simulate:simulate",
     "report": "selector.cli.report:report",
     "evaluate": "selector.cli.evaluate:evaluate",
