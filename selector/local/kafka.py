@@ -48,7 +48,7 @@ class ApacheKafka(Process):
         super().__init__("Kafka", self.java("kafka.Kafka", str(self._properties)), folder)
         self.port = port or free_port()
         self.bootstrap = f"{HOST}:{self.port}"
-        controller = f"{HOST}:{free_port()}"
+        self.controller = controller = f"{HOST}:{free_port()}"
         self.config = {
             **ONE_NODE,
             "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
@@ -72,7 +72,8 @@ class ApacheKafka(Process):
     def _format(self) -> None:
         if (self._data / "meta.properties").exists():
             return
-        arguments = ["--standalone", f"--config={self._properties}", *self._format_args]
+        quorum = [] if "controller.quorum.voters" in self.config else ["--standalone"]
+        arguments = [*quorum, f"--config={self._properties}", *self._format_args]
         # Any 16 bytes in base64 name a cluster.
         cluster = "--cluster-id=YWRwaWNrLW9uZS1ub2RlIQ"
         command = self.java("kafka.tools.StorageTool", "format", cluster, *arguments)

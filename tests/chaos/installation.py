@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import httpx
@@ -20,7 +21,7 @@ from tests.chaos.traffic import ARMS, SPECS, Traffic
 from tests.support.waiting import wait_for
 
 LONG = os.environ.get("ADPICK_CHAOS") == "long"
-EVENTS = 1_000_000 if LONG else 10_000
+EVENTS = int(os.environ.get("ADPICK_CHAOS_EVENTS", 1_000_000 if LONG else 10_000))
 PATIENCE_S = 600 if LONG else 120
 
 
@@ -32,6 +33,8 @@ class Installation:
         self.http = httpx.Client(base_url=self.server.url, timeout=60, trust_env=False)
         self.traffic = Traffic(settings, seed=7, events=EVENTS)
         self.workers = []
+        self.posted = Counter()  # What becomes of the events that a test sent by itself.
+        self.recoveries = {}
 
     @contextlib.contextmanager
     def running(self):
@@ -107,9 +110,10 @@ class Installation:
         self.wait_until_read()
         wait_for(lambda: self.state().keys() >= SPECS.keys(), PATIENCE_S)
         truth, accounting = self.traffic.truth, self.accounting()
-        assert accounting.pop("read") == sum(accounting.values()) == truth.dispositions.total()
+        expected = truth.dispositions + self.posted
+        assert accounting.pop("read") == sum(accounting.values()) == expected.total()
         accounting["orphan"] += accounting.pop("waiting")  # They wait out the grace first.
-        assert accounting == truth.dispositions
+        assert +Counter(accounting) == expected
         letters = {letter["id"] for letter in self.messages(self.topics.dead_letters)}
         assert len(letters) == truth.dispositions["rejected"]
         state = self.state()

@@ -1,13 +1,15 @@
-"""A Redis to break: one server behind a proxy that can lose a reply, or a three-node cluster."""
+"""A Redis to break: one server behind a proxy that can lose a reply, a pair, or a cluster."""
 
 import contextlib
 import socket
 import socketserver
 import threading
+from types import SimpleNamespace
 
 from selector.local.ports import HOST
 from selector.local.process import running
 from selector.local.redis import RedisServer
+from tests.support import replicas
 from tests.support.replicas import client
 from tests.support.waiting import wait_for
 
@@ -63,6 +65,18 @@ def proxy_to(node):
 def single(folder):
     with RedisServer(folder) as node, proxy_to(node) as proxy:
         yield [node], proxy
+
+
+@contextlib.contextmanager
+def replicated(folder):
+    with replicas.pair(folder) as nodes, proxy_to(nodes[0]) as proxy:
+        yield nodes, proxy
+
+
+@contextlib.contextmanager
+def under_sentinel(folder):
+    with replicas.pair(folder) as nodes, replicas.sentinel_url(folder, nodes[0]) as url:
+        yield nodes, SimpleNamespace(url=url)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ times in 1970 and 2100. ADPICK_CHAOS=long gives each run a million events.
 
 import pytest
 
-from tests.chaos import faults
+from tests.chaos import faults, redis_nodes
 from tests.chaos.installation import EVENTS, LONG, PATIENCE_S
 
 pytestmark = pytest.mark.timeout(4 * PATIENCE_S)
@@ -58,7 +58,7 @@ def test_every_event_counts_exactly_once(install, run_faults):
 
 @pytest.mark.parametrize("run_faults", ON_A_CLUSTER, ids=names)
 def test_every_event_counts_exactly_once_on_a_redis_cluster(install, run_faults):
-    suffer(install, run_faults, cluster=True)
+    suffer(install, run_faults, redis=redis_nodes.cluster)
 
 
 def test_a_backlog_of_many_windows_counts_as_if_it_had_been_read_live(install):
