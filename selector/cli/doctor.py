@@ -1,6 +1,7 @@
 """`adpick doctor`."""
 
 import asyncio
+import functools
 import logging
 
 import click
@@ -31,9 +32,11 @@ def doctor(settings: Settings, sample: int | None, as_json: bool) -> None:
     It writes nothing. The exit code is 1 if a check fails; warnings do not change it.
     """
     from selector.ops.doctor.examination import examine
+    from selector.ops.sample import sample_inputs
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # The findings say it once.
-    examination = asyncio.run(examine(settings, sample))
+    take_sample = functools.partial(sample_inputs, settings, sample) if sample else None
+    examination = asyncio.run(examine(settings, take_sample))
     if as_json:
         print_json(examination)
     else:

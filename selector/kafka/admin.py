@@ -5,7 +5,7 @@ wait behind that consumer's long poll.
 """
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,7 +70,7 @@ class Cluster:
     offsets: AIOKafkaConsumer
     settings: Settings
 
-    async def create(self, plans: Sequence[TopicPlan]) -> None:
+    async def create(self, plans: Sequence[TopicPlan], validate_only: bool = False) -> None:
         """Creates our missing topics, with the broker's default replication, and never a user's.
 
         One that must be kept for ever, and is not, is corrected or refused.
@@ -83,21 +83,23 @@ class Cluster:
             if plan.name not in existing
         ]
         if missing:
-            await self._create(missing)
+            await self._create(missing, validate_only)
+        if validate_only:
+            return
         await _until_ready(self.partition_counts)([plan.name for plan in plans])
         for plan in plans:
             if plan.config.get("retention.ms") == "-1":
                 await self._correct(plan)
 
-    async def _create(self, missing: list[NewTopic]) -> None:
+    async def _create(self, missing: list[NewTopic], validate_only: bool) -> None:
         cluster, names = await self.admin.describe_cluster(), [topic.name for topic in missing]
         if cluster["controller_id"] not in [broker["node_id"] for broker in cluster["brokers"]]:
             if await self.configs(names) is not None:
                 raise Unavailable("Kafka has no controller to create topics")
             # A broker with no admin API can only create a topic with its defaults.
-            await self.admin.client.lookup(MetadataRequest(names, allow_auto_topic_creation=True))
+            await self.admin.client.lookup(MetadataRequest(names, allow_auto_topic_creation=not validate_only))
             return
-        reply = await self.admin.create_topics(missing)
+        reply = await self.admin.create_topics(missing, validate_only=validate_only)
         for name, code, message in reply.topic_errors:
             if code not in (0, errors.TopicAlreadyExistsError.errno):
                 raise _refusal(code)(
@@ -135,9 +137,13 @@ class Cluster:
             return None
         return {name: entries for reply in replies for *_, name, entries in reply.resources}
 
+    @_until_ready
+    async def coordinator(self, group: str) -> int:
+        return int(await self.admin.find_coordinator(group))
+
     async def evict(self, group: str, member_id: str) -> None:
         """Takes a member out of its group, which would otherwise wait out its session."""
-        coordinator = await self.admin.find_coordinator(group)
+        coordinator = await self.coordinator(group)
         reply = await self.admin.client.send(coordinator, LeaveGroupRequest(group, member_id))
         if (error := errors.for_code(reply.error_code)).retriable:
             raise error(f"cannot leave {group}")
@@ -203,20 +209,22 @@ async def open_cluster(
 
 async def read_topics(
     settings: Settings, topics: Sequence[str], last: int | None = None, follow: bool = False
-) -> AsyncIterator[list[ConsumerRecord]]:
+) -> AsyncGenerator[list[ConsumerRecord]]:
     """What the topics hold now, or the `last` records of each partition. It writes nothing."""
     async with kafka_errors(settings, None), open_cluster(settings, "read_committed") as cluster:
         partitions = await cluster.partitions(topics)
         starts, ends = await cluster.starts(partitions), await cluster.ends(partitions)
         if last is not None:
             starts = {each: max(starts[each], ends[each] - last) for each in partitions}
-        async for records in read_range(settings, starts, None if follow else ends):
-            yield records
+        batches = read_range(settings, starts, None if follow else ends)
+        async with contextlib.aclosing(batches):
+            async for records in batches:
+                yield records
 
 
 async def read_range(
     settings: Settings, starts: dict[TopicPartition, int], ends: dict[TopicPartition, int] | None
-) -> AsyncIterator[list[ConsumerRecord]]:
+) -> AsyncGenerator[list[ConsumerRecord]]:
     """Batches of one partition each, up to `ends`, or for ever."""
     unread = {each for each in starts if ends is None or starts[each] < ends[each]}
     async with started(new_consumer(settings, fetch_max_wait_ms=200)) as consumer:

@@ -7,10 +7,11 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from aiokafka import ConsumerRecord, TopicPartition
 
-from selector.kafka.clients import REQUEST_TIMEOUT_S
+from selector.kafka.clients import REQUEST_TIMEOUT_S, librdkafka_options
 from selector.kafka.topics import Topics
 from selector.settings import Settings
 
@@ -62,21 +63,11 @@ def _read(settings: Settings, starts: Mapping[TopicPartition, int], most: int) -
     return dict(fetched)
 
 
-def _options(settings: Settings) -> dict[str, str]:
-    password = settings.kafka_password
-    options = {
-        "bootstrap.servers": settings.kafka,
+def _options(settings: Settings) -> dict[str, Any]:
+    return librdkafka_options(settings) | {
         "group.id": Topics(settings).intake_group,  # It is required, but not joined.
         "enable.auto.commit": "false",
         "auto.offset.reset": "error",
         "isolation.level": "read_committed",
         "log_level": "2",
-        "security.protocol": settings.kafka_security,
-        "ssl.ca.location": settings.kafka_ca_file,
-        "ssl.certificate.location": settings.kafka_cert_file,
-        "ssl.key.location": settings.kafka_key_file,
-        "sasl.mechanism": settings.kafka_sasl_mechanism,
-        "sasl.username": settings.kafka_username,
-        "sasl.password": password and password.get_secret_value(),
     }
-    return {name: str(value) for name, value in options.items() if value}

@@ -9,6 +9,11 @@ from click.testing import CliRunner
 from selector.cli.doctor import doctor
 from selector.kafka.admin import open_cluster
 from selector.kafka.clients import Message, new_producer, send_all, started
+from selector.kafka.control import ControlLog
+from selector.kafka.installation import empty_head, provision
+from selector.ops.doctor.examination import examine
+from selector.store.store import Store
+from msgspec.structs import replace
 from selector.kafka.topics import Topics
 from selector.local.kafka import memory_broker
 from selector.local.ports import HOST, free_port
@@ -58,6 +63,7 @@ async def test_our_own_topics_pass_but_for_having_one_replica(settings):
         "topics": "ok",
         "replication": "warn",
         "retention": "ok",
+        "access": "ok",
     }
 
 
@@ -76,6 +82,57 @@ async def test_short_retention_and_compaction_are_found_and_longer_retention_is_
     ]
 
 
+async def test_topics_that_would_refuse_our_records_are_found(settings):
+    findings = await create_topics(
+        settings,
+        control={"max.message.bytes": "100000"},
+        blocks={"cleanup.policy": "compact"},
+        pbest={"max.message.bytes": "1048588"},
+    )
+    assert [(f.status, f.detail.split(".", 1)[1].split(",")[0]) for f in about("retention", findings)] == [
+        ("fail", "blocks has cleanup.policy=compact"),
+        ("fail", "control has max.message.bytes=100000"),
+        ("warn", "pbest has max.message.bytes=1048588"),
+    ]
+
+
+async def test_it_passes_only_while_kafka_and_redis_hold_the_same_installation(settings, own_redis):
+    async def data():
+        [found] = about("data", (await examine(settings)).checks)
+        return found.status, found.detail
+
+    assert await data() == ("warn", "nothing is counted yet")
+    async with ControlLog(settings) as control, Store(settings) as store:
+        installation = await provision(control, store)
+        assert await data() == ("ok", "0 events read")
+        await store.shard(0).reset(empty_head(replace(installation, id="another")))
+        assert "another Kafka" in (await data())[1]
+    redis.Redis.from_url(own_redis.url).flushall()
+    assert (await data())[0] == "fail"
+
+
+async def test_a_wrong_mapping_and_too_few_block_partitions_fail_with_no_sample(settings):
+    await create_topics(settings)
+    wrong = settings.model_copy(update={"shards": 2, "clicks_map": "colour=red"})
+    found = statuses((await examine(wrong)).checks)
+    assert (found["topics"], found["parse"]) == ("fail", "fail")
+
+
+@pytest.mark.parametrize(
+    "answer", [b"HTTP/1.1 400 Bad\r\n\r\n", b"\0\0\0\6\0\0\0\1\0\0", b":1\r\n" * 9, b"*0\r\n" * 9]
+)
+async def test_no_answer_from_a_server_crashes_it(answer):
+    async def reply(reader, writer):
+        await reader.read(4096)
+        writer.write(answer)
+        writer.close()
+
+    async with await asyncio.start_server(reply, HOST, 0) as server:
+        address = f"{HOST}:{server.sockets[0].getsockname()[1]}"
+        found = statuses((await examine(fresh_settings(address, f"redis://{address}"))).checks)
+    assert (found["kafka"], found["redis"]) == ("fail", "fail")
+
+
 async def test_a_misspelt_input_topic_fails_and_is_not_created(settings):
     settings = settings.model_copy(update={"clicks_topic": f"{settings.prefix}.clcks"})
     named, ours = about("topics", await check_kafka(settings))
@@ -92,6 +149,7 @@ async def test_a_misspelt_input_topic_fails_and_is_not_created(settings):
     [
         (1, [1, 2, 3], "2", []),
         (1, [1, 2], "2", ["warn: replicas out of sync in t"]),
+        (1, [1], "2", ["fail: too few replicas in sync to write to t", "warn: replicas out of sync in t"]),
         (1, [1, 2, 3], "1", ["warn: one copy can acknowledge a write to t"]),
         (-1, [1, 2, 3], "2", ["fail: partitions with no leader in t"]),
     ],
@@ -115,14 +173,18 @@ async def test_the_memory_broker_passes_with_a_warning():
     ("config", "check", "status"),
     [
         ({}, "eviction", "ok"),
-        ({"maxmemory-policy": "volatile-lru"}, "eviction", "fail"),
+        ({"maxmemory-policy": "volatile-lru"}, "eviction", "ok"),
+        ({"maxmemory-policy": "allkeys-lru"}, "eviction", "fail"),
+        ({"min-replicas-to-write": 1}, "writes", "fail"),
+        ({"user": "default on nopass ~* +@all -@scripting"}, "writes", "fail"),
+        ({"user": "default on nopass ~* +@all -info"}, "eviction", "warn"),
+        ({"user": "default on nopass ~* +@all -info"}, "writes", "ok"),
         ({}, "persistence", "warn"),
         ({"appendonly": "yes"}, "persistence", "ok"),
         ({"maxmemory": "1gb"}, "memory", "ok"),
         ({"maxmemory": "1"}, "memory", "fail"),
         ({"cluster-enabled": "yes"}, "redis", "fail"),
         ({"replicaof": NOWHERE.replace(":", " ")}, "redis", "fail"),
-        ({}, "data", "warn"),
     ],
 )
 async def test_redis_is_judged_by_its_settings_and_left_empty(tmp_path, config, check, status):

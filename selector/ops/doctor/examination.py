@@ -1,16 +1,20 @@
 """All the checks together."""
 
 import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from msgspec import Struct
 
-from selector.errors import AdpickError
-from selector.ops.doctor.findings import Finding
+from selector.kafka.readers import readers
+from selector.ops.doctor.findings import Finding, guarded, passed
+from selector.ops.doctor.installation import check_installation
 from selector.ops.doctor.kafka import check_kafka
 from selector.ops.doctor.redis import check_redis
 from selector.ops.doctor.sample import check_sample
-from selector.ops.sample import Sample, sample_inputs
+from selector.ops.sample import Sample
 from selector.settings import Settings
+
+_INPUTS_FIX = "Check the input topics' names, mappings and filters."
 
 
 class Examination(Struct):
@@ -19,14 +23,21 @@ class Examination(Struct):
     sample: Sample | None
 
 
-async def examine(settings: Settings, sample_size: int | None) -> Examination:
+async def examine(
+    settings: Settings, take_sample: Callable[[], Awaitable[Sample]] | None = None
+) -> Examination:
+    sample = None
+
+    async def check_inputs(reachable: bool) -> AsyncIterator[Finding]:
+        nonlocal sample
+        readers(settings)
+        if take_sample and reachable:
+            for finding in check_sample(sample := await take_sample()):
+                yield finding
+
     kafka, redis = await asyncio.gather(check_kafka(settings), check_redis(settings))
-    checks, sample = [*kafka, *redis], None
-    if sample_size and kafka[0].status == "ok":
-        try:
-            sample = await sample_inputs(settings, sample_size)
-            checks += check_sample(sample)
-        except AdpickError as error:
-            fix = "Check the input topics' names, mappings and filters."
-            checks.append(Finding("parse", "fail", f"cannot take a sample: {error}", fix))
+    checks = [*kafka, *redis]
+    if passed(checks, "kafka", "redis"):
+        checks += await check_installation(settings)
+    checks += await guarded("parse", _INPUTS_FIX, check_inputs(passed(checks, "kafka")))
     return Examination(all(found.status != "fail" for found in checks), checks, sample)

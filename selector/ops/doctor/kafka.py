@@ -1,21 +1,30 @@
-"""Kafka: the connection, the topics, their replication and their retention."""
+"""Kafka: the connection, the topics, their replication and retention, and our access."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
+
+from aiokafka import TopicPartition, errors
 
 from selector.errors import AdpickError
 from selector.kafka.admin import Cluster, open_cluster
 from selector.kafka.clients import REQUEST_TIMEOUT_S, kafka_errors
-from selector.kafka.topics import TopicPlan, Topics
-from selector.ops.doctor.findings import Finding, or_ok
+from selector.kafka.retention import alter_command, shortfalls
+from selector.kafka.topics import MAX_BLOCK_BYTES, TopicPlan, Topics
+from selector.limits import MAX_DEFINITION_BYTES
+from selector.ops.doctor.access import check_access
+from selector.ops.doctor.findings import Finding, guarded, or_ok, passed
 from selector.settings import Settings
 
 SAFE_REPLICAS = 3  # With min.insync.replicas=2, one broker can fail and writes go on.
-_TIMEOUT_S = 3 * REQUEST_TIMEOUT_S  # The check makes three requests.
+_TIMEOUT_S = 6 * REQUEST_TIMEOUT_S
+_BATCH_OVERHEAD_BYTES = 100  # Kafka's limit covers the headers of the batch and the record too.
+_UNCOMPACTED = {"cleanup.policy": "delete"}  # A compacted topic refuses a record with no key.
 # Events wait on an input topic while the workers are down. This allows for a day of that.
-_INPUT_CONFIG = {"cleanup.policy": "delete", "retention.ms": "86400000"}
+_INPUT_CONFIG = _UNCOMPACTED | {"retention.ms": "86400000"}
+
+# A topic, the settings that it needs, and how bad it is without them and why.
+_Need = tuple[str, dict[str, str], Literal["warn", "fail"], str]
 
 
 @dataclass(frozen=True)
@@ -24,52 +33,89 @@ class Topic:
     partitions: list[dict[str, Any]]
     config: dict[str, str]  # Empty if the broker will not say.
 
+    def led(self) -> list[TopicPartition]:
+        led = [each for each in self.partitions if each["leader"] >= 0]
+        return [TopicPartition(self.name, each["partition"]) for each in led]
+
 
 async def check_kafka(settings: Settings) -> list[Finding]:
-    plans = Topics(settings).plan(settings.shards)
+    fix = "Check ADPICK_KAFKA and the ADPICK_KAFKA_* settings, or start one with `adpick dev`."
+    findings = await guarded("kafka", fix, _check(settings))
+    if passed(findings, "kafka"):
+        return findings
+    return [found for found in findings if (found.check, found.status) != ("kafka", "ok")]
+
+
+async def _check(settings: Settings) -> AsyncIterator[Finding]:
+    names = Topics(settings)
+    plans = names.plan(settings.shards)
+    async with kafka_errors(settings, _TIMEOUT_S), open_cluster(settings) as cluster:
+        brokers = len((await cluster.admin.describe_cluster())["brokers"])
+        topics = await _describe(cluster, {plan.name for plan in plans})
+        connection = f"{settings.kafka} answers over {settings.kafka_security}; brokers: {brokers}"
+        yield Finding("kafka", "ok", connection)
+        missing = [plan for plan in plans if plan.name not in {topic.name for topic in topics}]
+        problems = [*_missing(settings, missing), *await _uncreatable(cluster, missing)]
+        findings = or_ok(problems, "topics", f"all {len(plans)} exist")
+        if topics:
+            copies = f"every partition has {SAFE_REPLICAS} or more replicas in sync"
+            findings += or_ok(replication(topics, brokers), "replication", copies)
+            kept = "every topic takes our records and keeps them long enough"
+            findings += or_ok(retention(names, plans, topics), "retention", kept)
+        for finding in findings:
+            yield finding
+        # Only a leader gives offsets, so this shows that each one can be reached.
+        await cluster.ends([each for topic in topics for each in topic.led()])
+        problems = await _groups(cluster, names)
+        if described := [topic.name for topic in topics if topic.config]:
+            problems += await check_access(settings, described)
+        for finding in or_ok(problems, "access", "consumer groups work, and no denial was found"):
+            yield finding
+
+
+async def _groups(cluster: Cluster, names: Topics) -> list[Finding]:
     try:
-        async with kafka_errors(settings, _TIMEOUT_S), open_cluster(settings) as cluster:
-            brokers = len((await cluster.admin.describe_cluster())["brokers"])
-            topics = await _describe(cluster, {plan.name for plan in plans})
+        for group in (names.intake_group, names.aggregator_group, names.evaluator_group):
+            await cluster.coordinator(group)
+    except errors.GroupAuthorizationFailedError:
+        return [Finding("access", "fail", f"denied the group {group}", "Allow READ on it.")]
+    except errors.GroupCoordinatorNotAvailableError:
+        fix = "Check that offsets.topic.replication.factor is no more than the brokers that are up."
+        return [Finding("access", "fail", "no broker can coordinate a consumer group", fix)]
+    return []
+
+
+async def _uncreatable(cluster: Cluster, missing: list[TopicPlan]) -> list[Finding]:
+    try:
+        await cluster.create(missing, validate_only=True)
     except AdpickError as error:
-        fix = "Check ADPICK_KAFKA and the ADPICK_KAFKA_* settings, or start one with `adpick dev`."
-        return [Finding("kafka", "fail", str(error), fix)]
-    connection = f"{settings.kafka} answers over {settings.kafka_security}; brokers: {brokers}"
-    findings = [Finding("kafka", "ok", connection)]
-    findings += or_ok(_missing(settings, plans, topics), "topics", f"all {len(plans)} exist")
-    if topics:
-        copies = f"every partition has {SAFE_REPLICAS} or more replicas in sync"
-        findings += or_ok(replication(topics, brokers), "replication", copies)
-        kept = "every topic keeps its records long enough"
-        findings += or_ok(_retention(Topics(settings), plans, topics), "retention", kept)
-    return findings
+        return [Finding("topics", "fail", str(error), "Create them, or allow adpick to.")]
+    return []
 
 
 async def _describe(cluster: Cluster, names: set[str]) -> list[Topic]:
-    # Asking for a topic by name can make the broker create it.
     everything = await cluster.admin.describe_topics()
     found = {each["topic"]: each["partitions"] for each in everything if each["topic"] in names}
     configs = await cluster.configs(list(found)) or {}
     return [Topic(name, found[name], configs.get(name, {})) for name in sorted(found)]
 
 
-def _missing(settings: Settings, plans: list[TopicPlan], topics: list[Topic]) -> Iterator[Finding]:
-    missing = {plan.name for plan in plans} - {topic.name for topic in topics}
-    named = missing & {settings.impressions_topic, settings.clicks_topic}
-    if named:
-        fix = "Check ADPICK_IMPRESSIONS_TOPIC and ADPICK_CLICKS_TOPIC, and that we may read them."
+def _missing(settings: Settings, plans: list[TopicPlan]) -> Iterator[Finding]:
+    missing = {plan.name for plan in plans}
+    if named := missing & settings.named_topics():
+        fix = "Check the ADPICK_*_TOPIC settings, and that we may read those topics."
         yield Finding("topics", "fail", f"not found: {', '.join(sorted(named))}", fix)
-    if missing - named:
-        fix = "`adpick worker` creates them. If it may not, `adpick topics` prints what to create."
-        yield Finding(
-            "topics", "warn", f"not created yet: {', '.join(sorted(missing - named))}", fix
-        )
+    if ours := ", ".join(sorted(missing - named)):
+        yield Finding("topics", "warn", f"not created yet: {ours}", "`adpick worker` creates them.")
 
 
 def replication(topics: list[Topic], brokers: int) -> Iterator[Finding]:
     if offline := _where(topics, lambda topic, part: part["leader"] < 0):
         fix = "Start the brokers that hold them."
         yield Finding("replication", "fail", f"partitions with no leader in {offline}", fix)
+    if refusing := _where(topics, _refuses_writes):
+        fix = "Start the brokers that are down, or lower min.insync.replicas."
+        yield Finding("replication", "fail", f"too few replicas in sync to write to {refusing}", fix)
     if behind := _where(topics, lambda topic, part: len(part["isr"]) < len(part["replicas"])):
         fix = "Find the broker that is down or slow: kafka-topics.sh --under-replicated-partitions."
         yield Finding("replication", "warn", f"replicas out of sync in {behind}", fix)
@@ -87,6 +133,12 @@ def replication(topics: list[Topic], brokers: int) -> Iterator[Finding]:
         yield Finding("replication", "warn", f"one copy can acknowledge a write to {unsafe}", fix)
 
 
+def _refuses_writes(topic: Topic, partition: dict[str, Any]) -> bool:
+    """Kafka asks for no more replicas than a partition has."""
+    needed = min(int(topic.config.get("min.insync.replicas", 1)), len(partition["replicas"]))
+    return len(partition["isr"]) < needed
+
+
 def _acknowledges_one_copy(topic: Topic, partition: dict[str, Any]) -> bool:
     replicated = len(partition["replicas"]) >= SAFE_REPLICAS
     return replicated and topic.config.get("min.insync.replicas") == "1"
@@ -96,42 +148,33 @@ def _where(topics: list[Topic], holds: Callable[[Topic, dict[str, Any]], bool]) 
     return ", ".join(t.name for t in topics if any(holds(t, part) for part in t.partitions))
 
 
-def _retention(names: Topics, plans: list[TopicPlan], topics: list[Topic]) -> Iterator[Finding]:
-    wanted = {plan.name: plan.config for plan in plans} | dict.fromkeys(names.inputs, _INPUT_CONFIG)
-    stakes = dict.fromkeys(names.inputs, "events can be dropped before a worker reads them") | {
-        names.control: "experiments and verdicts will be lost",
-        names.blocks: "a rebuild reaches back less far",
-        names.dead_letters: "dead letters can be dropped before they are redriven",
-    }
+def retention(names: Topics, plans: list[TopicPlan], topics: list[Topic]) -> Iterator[Finding]:
     if unread := ", ".join(topic.name for topic in topics if not topic.config):
         fix = "Allow DescribeConfigs on them. The in-memory broker keeps 5 MiB of a partition."
         yield Finding("retention", "warn", f"cannot read the settings of {unread}", fix)
-    for topic in topics:
-        if short := _shortfalls(topic.config, wanted[topic.name]):
-            has = ", ".join(f"{key}={topic.config[key]}" for key in short)
-            needs = ",".join(f"{key}={value}" for key, value in short.items())
-            yield Finding(
-                "retention",
-                "fail" if topic.name == names.control else "warn",
-                f"{topic.name} has {has}, so {stakes[topic.name]}",
-                f"kafka-configs.sh --bootstrap-server BROKER --alter --topic {topic.name} "
-                f"--add-config {needs}",
-            )
+    configs = {topic.name: topic.config for topic in topics}
+    for name, wanted, status, stake in sorted(_needs(names, plans), key=lambda need: need[0]):
+        if short := shortfalls(configs.get(name, {}), wanted):
+            has = ", ".join(f"{key}={configs[name][key]}" for key in short)
+            detail = f"{name} has {has}, so {stake}"
+            yield Finding("retention", status, detail, alter_command(name, short))
 
 
-def _shortfalls(config: dict[str, str], wanted: dict[str, str]) -> dict[str, str]:
-    """The wanted settings that keep more than the topic's own do."""
-    return {
-        key: value
-        for key, value in wanted.items()
-        if key in config
-        and (
-            _limit(config[key]) < _limit(value)
-            if key.startswith("retention.")
-            else config[key] != value
-        )
-    }
+def _needs(names: Topics, plans: list[TopicPlan]) -> Iterator[_Need]:
+    planned = {plan.name: plan.config for plan in plans}
 
+    def kept(name: str) -> dict[str, str]:
+        return {key: value for key, value in planned[name].items() if key.startswith("retention.")}
 
-def _limit(setting: str) -> float:
-    return math.inf if int(setting) < 0 else int(setting)
+    def takes(size: int) -> dict[str, str]:
+        return _UNCOMPACTED | {"max.message.bytes": str(size + _BATCH_OVERHEAD_BYTES)}
+
+    yield names.control, kept(names.control), "fail", "experiments and verdicts will be lost"
+    yield names.control, takes(MAX_DEFINITION_BYTES), "fail", "it can refuse a change"
+    yield names.blocks, kept(names.blocks), "warn", "a rebuild reaches back less far"
+    yield names.blocks, takes(MAX_BLOCK_BYTES), "fail", "it can refuse a block, and stop counting"
+    yield names.dead_letters, kept(names.dead_letters), "warn", "some can go before a redrive"
+    yield names.dead_letters, _UNCOMPACTED, "fail", "it refuses them, and counting stops"
+    yield names.pbest, planned[names.pbest], "warn", "it refuses reports on thousands of arms"
+    for name in names.inputs:
+        yield name, _INPUT_CONFIG, "warn", "events can be dropped before a worker reads them"

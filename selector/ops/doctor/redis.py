@@ -1,16 +1,18 @@
-"""Redis: the connection, eviction, persistence and memory of each primary, and our data.
+"""Redis: the connection, eviction, persistence and memory of each primary, and that it takes writes.
 
-It reads only INFO, because hosted Redis often forbids CONFIG.
+It reads only INFO, because hosted Redis often forbids CONFIG. Any field of that may be missing.
 """
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from selector.errors import AdpickError
-from selector.ops.doctor.findings import Finding
+from msgspec.structs import replace
+from redis.exceptions import ResponseError
+
+from selector.errors import Unavailable
+from selector.ops.doctor.findings import Finding, guarded
 from selector.settings import Settings
-from selector.store.connection import Wiped, connect, redis_errors
-from selector.store.store import Store
+from selector.store.connection import check_writable, connect, redis_errors
 
 OLDEST_VERSION = 7  # The first whose scripts take the `#!lua` header.
 NEARLY_FULL = 0.8  # Share of maxmemory. A rule of thumb, which leaves time to raise it.
@@ -19,31 +21,41 @@ Info = dict[str, Any]
 
 
 async def check_redis(settings: Settings) -> list[Finding]:
-    try:
-        nodes = await _primaries(settings)
-    except AdpickError as error:
-        fix = (
-            "Check ADPICK_REDIS: redis://:PASSWORD@HOST:PORT, or rediss:// for TLS, with "
-            "?ssl_ca_certs=FILE for a private CA. `adpick dev` starts one."
-        )
-        return [Finding("redis", "fail", str(error), fix)]
-    findings = [
-        Finding(found.check, found.status, f"{label}{found.detail}", found.fix)
-        for label, info in nodes.items()
-        for found in _check_node(info, settings)
-    ]
-    return [*findings, await _data(settings)]
+    fix = (
+        "Check ADPICK_REDIS: redis://:PASSWORD@HOST:PORT, or rediss:// for TLS, with "
+        "?ssl_ca_certs=FILE for a private CA. `adpick dev` starts one."
+    )
+    return await guarded("redis", fix, _check(settings))
 
 
-async def _primaries(settings: Settings) -> dict[str, Info]:
+async def _check(settings: Settings) -> AsyncIterator[Finding]:
     with redis_errors(settings):
         async with connect(settings) as client:
-            if not settings.redis_cluster:
-                return {"": await client.info()}
-            return {
-                f"{node.name}: ": await client.info(target_nodes=node)
-                for node in client.get_primaries()
-            }
+            for label, info in (await _primaries(client, settings)).items():
+                for found in _check_node(info, settings):
+                    yield replace(found, detail=label + found.detail)
+            yield await _writes(client, settings)
+
+
+async def _primaries(client: Any, settings: Settings) -> dict[str, Info]:
+    async def info(**target: Any) -> Info:
+        try:
+            return dict(await client.info(**target))
+        except ResponseError:  # It is forbidden or renamed, which a worker does not mind.
+            return {}
+
+    if not settings.redis_cluster:
+        return {"": await info()}
+    return {f"{node.name}: ": await info(target_nodes=node) for node in client.get_primaries()}
+
+
+async def _writes(client: Any, settings: Settings) -> Finding:
+    try:
+        await check_writable(client, settings, settings.shards)
+    except Unavailable as error:
+        fix = f"It must be a primary that runs scripts which write the keys {{{settings.prefix}*."
+        return Finding("writes", "fail", str(error), fix)
+    return Finding("writes", "ok", "it runs scripts that write")
 
 
 def _check_node(info: Info, settings: Settings) -> Iterator[Finding]:
@@ -54,21 +66,23 @@ def _check_node(info: Info, settings: Settings) -> Iterator[Finding]:
 
 
 def _connection(info: Info, settings: Settings) -> Finding:
-    version = str(info["redis_version"])
-    if int(version.split(".")[0]) < OLDEST_VERSION:
+    version = str(info.get("redis_version", "unknown"))
+    if (major := version.partition(".")[0]).isdecimal() and int(major) < OLDEST_VERSION:
         fix = f"Use Redis {OLDEST_VERSION} or newer, or Valkey."
         return Finding("redis", "fail", f"version {version} cannot run our scripts", fix)
     if info.get("cluster_enabled") and not settings.redis_cluster:
         return Finding("redis", "fail", "this is a cluster", "Set ADPICK_REDIS_CLUSTER=true.")
-    if info["role"] != "master":
+    if info.get("role", "master") != "master":
         return Finding("redis", "fail", "this is a replica", "Point ADPICK_REDIS at the primary.")
     return Finding("redis", "ok", f"answers, version {info.get('valkey_version', version)}")
 
 
 def _eviction(info: Info) -> Finding:
-    policy = info["maxmemory_policy"]
-    if policy == "noeviction":
-        return Finding("eviction", "ok", "maxmemory-policy is noeviction")
+    if not (policy := str(info.get("maxmemory_policy", ""))):
+        fix = "Check in your provider's settings that it is noeviction, or begins with volatile-."
+        return Finding("eviction", "warn", "it does not give its maxmemory-policy", fix)
+    if policy == "noeviction" or policy.startswith("volatile-"):  # None of our keys expires.
+        return Finding("eviction", "ok", f"maxmemory-policy is {policy}")
     detail = f"maxmemory-policy is {policy}, so a full Redis silently drops our keys"
     fix = "Set `maxmemory-policy noeviction` in redis.conf, or in your provider's settings."
     return Finding("eviction", "fail", detail, fix)
@@ -86,22 +100,12 @@ def _persistence(info: Info) -> Finding:
 
 
 def _memory(info: Info) -> Finding:
-    used, limit = info["used_memory"], info["maxmemory"]
-    room = f" of {info['maxmemory_human']}" if limit else ", with no limit"
-    detail = f"{info['used_memory_human']} used{room}"
+    used, limit = info.get("used_memory"), info.get("maxmemory")
+    if not (isinstance(used, int) and isinstance(limit, int)):
+        fix = "Watch it in your provider's console. Counting waits while Redis is full."
+        return Finding("memory", "warn", "it does not give its memory use and limit", fix)
+    detail = f"{used / 1e6:,.1f} MB used" + (f" of {limit / 1e6:,.1f}" if limit else ", with no limit")
     fix = "Raise maxmemory. Counting waits while Redis is full."
     if limit and used >= NEARLY_FULL * limit:
         return Finding("memory", "fail" if used >= limit else "warn", detail, fix)
     return Finding("memory", "ok", detail)
-
-
-async def _data(settings: Settings) -> Finding:
-    try:
-        async with Store(settings) as store:
-            progress = await store.progress()
-    except Wiped as error:
-        fix = "Start `adpick worker` if this installation is new, or else run `adpick rebuild`."
-        return Finding("data", "warn", str(error), fix)
-    except AdpickError as error:
-        return Finding("data", "fail", str(error), "Fix what is named, then run this again.")
-    return Finding("data", "ok", f"{progress.accounting['read']:,} events read")
