@@ -97,7 +97,9 @@ class Cluster:
             if await self.configs(names) is not None:
                 raise Unavailable("Kafka has no controller to create topics")
             # A broker with no admin API can only create a topic with its defaults.
-            await self.admin.client.lookup(MetadataRequest(names, allow_auto_topic_creation=not validate_only))
+            await self.admin.client.lookup(
+                MetadataRequest(names, allow_auto_topic_creation=not validate_only)
+            )
             return
         reply = await self.admin.create_topics(missing, validate_only=validate_only)
         for name, code, message in reply.topic_errors:

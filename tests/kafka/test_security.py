@@ -1,8 +1,9 @@
-"""TLS and passwords, against a real Kafka and a real Redis that demand them."""
+"""TLS, passwords, tokens and ACLs, against a real Kafka and a real Redis that demand them."""
 
 import json
 import os
 import subprocess
+import itertools
 from urllib.parse import quote
 
 import pytest
@@ -13,9 +14,20 @@ from selector.local.adpick import ADPICK, Server, Worker
 from selector.local.kafka import ApacheKafka
 from selector.local.ports import HOST, free_port
 from selector.local.redis import RedisServer
+from confluent_kafka.admin import AclBinding, AdminClient
+from aiokafka import TopicPartition
+from selector.errors import AdpickError
+from selector.kafka.admin import open_cluster
+from selector.kafka.lenient import read_leniently
+from selector.kafka.publisher import Publisher
+from selector.kafka.clients import Message
+from selector.kafka.topics import TopicPlan, Topics
+from selector.ops.doctor.kafka import check_kafka
+from tests.kafka.issuer import AUDIENCE, token_endpoint
+from tests.support.programs import program
 from tests.support.services import fresh_settings, require_apache_kafka
 from tests.support.stack import running_stack
-from tests.support.waiting import wait_for
+from tests.support.waiting import eventually, wait_for
 
 pytestmark = pytest.mark.services
 
@@ -23,11 +35,27 @@ SECRET = "hush4711"  # Part of every password here, right or wrong.
 KAFKA_PASSWORD = f"kafka-{SECRET}"
 REDIS_PASSWORD = f"redis/@:{SECRET}"
 LOGIN = "org.apache.kafka.common.security"
+VALIDATOR = f"{LOGIN}.oauthbearer.OAuthBearerValidatorCallbackHandler"
+
+
+@pytest.fixture(scope="module")
+def issuer():
+    with token_endpoint("ads", KAFKA_PASSWORD) as issuer:
+        yield issuer
+
+
+def plain_authority(folder):
+    """As Kafka's own guide makes one. It has no key usage, which strict X.509 demands."""
+    key, certificate = folder / "authority.key", folder / "authority.pem"
+    command = [program("openssl"), "req", "-new", "-x509", "-nodes", "-subj", "/CN=ads"]
+    subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return trustme.CA.from_pem(certificate.read_bytes(), key.read_bytes())
 
 
 @pytest.fixture(scope="module")
 def pems(tmp_path_factory):
-    folder, authority = tmp_path_factory.mktemp("pems"), trustme.CA()
+    folder = tmp_path_factory.mktemp("pems")
+    authority = plain_authority(folder)
     client = authority.issue_cert("adpick.test")
     blobs = {
         "ca": authority.cert_pem,
@@ -42,7 +70,7 @@ def pems(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def listeners(tmp_path_factory, pems):
+def listeners(tmp_path_factory, pems, issuer):
     """The broker's address for each security protocol."""
     require_apache_kafka()
     addresses = {name: f"{HOST}:{free_port()}" for name in ("SSL", "SASL_SSL", "SASL_PLAINTEXT")}
@@ -52,7 +80,24 @@ def listeners(tmp_path_factory, pems):
     scram = f"{LOGIN}.scram.ScramLoginModule required;"
     plain = f'{LOGIN}.plain.PlainLoginModule required user_ads="{KAFKA_PASSWORD}";'
     logins = {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram}
+    logins["oauthbearer"] = f"{LOGIN}.oauthbearer.OAuthBearerLoginModule required;"
+    kafka.env["JDK_JAVA_OPTIONS"] = f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={issuer.keys_url}"
     kafka.config |= {
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "allow.everyone.if.no.acl.found": "true",
+        "super.users": "User:ANONYMOUS",
+        "sasl.oauthbearer.jwks.endpoint.url": issuer.keys_url,
+        "sasl.oauthbearer.expected.audience": AUDIENCE,
+        "sasl.oauthbearer.expected.issuer": issuer.url,
+        "sasl.oauthbearer.clock.skew.seconds": 0,
+        **{
+            f"listener.name.{listener}.oauthbearer.{key}": value
+            for listener in ("sasl_ssl", "sasl_plaintext")
+            for key, value in {
+                "sasl.server.callback.handler.class": VALIDATOR,
+                "connections.max.reauth.ms": 3_600_000,  # A connection then ends with its token.
+            }.items()
+        },
         "ssl.keystore.type": "PEM",
         "ssl.keystore.key": pkcs8_key(pems["server"]),
         "ssl.keystore.certificate.chain": pems["server"].read_text(),
@@ -67,7 +112,7 @@ def listeners(tmp_path_factory, pems):
         },
     }
     with kafka:
-        yield addresses
+        yield addresses | {"PLAINTEXT": kafka.bootstrap}
         kafka.kill()
 
 
@@ -98,12 +143,13 @@ def redis_url_with(tmp_path_factory, pems):
 
 
 @pytest.fixture
-def secured(listeners, redis_url_with, pems):
+def secured(listeners, redis_url_with, pems, issuer):
     def settings(security="SASL_SSL", redis=None, **overrides):
         right = {
             "kafka_security": security,
             "kafka_username": "ads",
             "kafka_password": KAFKA_PASSWORD,
+            "kafka_oauth_url": issuer.url,
             "kafka_ca_file": pems["ca"],
             "kafka_cert_file": pems["client"],
             "kafka_key_file": pems["client_key"],
@@ -144,8 +190,74 @@ def test_a_click_is_counted_through_secured_backends(secured, tmp_path, security
     assert SECRET not in "".join([*pages, stack.worker.output(), stack.server.output()])
 
 
-def test_doctor_passes_secured_backends(secured):
-    kafka, redis = doctor(secured(kafka_sasl_mechanism="SCRAM-SHA-256"))
+def test_events_and_controls_outlast_the_tokens_that_opened_their_connections(secured, issuer, tmp_path, monkeypatch):
+    monkeypatch.setattr(issuer, "life_s", 6)
+    with running_stack(secured(kafka_sasl_mechanism="OAUTHBEARER"), tmp_path) as stack:
+        http, ids = stack.http, itertools.count()
+        http.put("/v1/experiments/home", json={"arms": ["a", "b"]}).raise_for_status()
+        enough = issuer.issued + 6  # Three each for the worker and the server.
+
+        def renewed():
+            shown = {"decision_id": next(ids), "experiment": "home", "arm": "a"}
+            http.post("/v1/events", json={"impressions": [shown]}).raise_for_status()
+            return issuer.issued >= enough
+
+        wait_for(renewed)
+        http.post("/v1/experiments/home/pause").raise_for_status()
+        sent = next(ids)
+        wait_for(lambda: http.get("/v1/accounting").json()["counted"] == sent)
+    assert SECRET not in stack.worker.output() + stack.server.output()
+
+
+async def test_librdkafka_logs_in_with_the_same_token(secured):
+    settings = secured(kafka_sasl_mechanism="OAUTHBEARER")
+    partition = TopicPartition(Topics(settings).alerts, 0)
+    async with Publisher(settings) as publisher:
+        await publisher.send([Message(partition.topic, b"one")])
+    fetched = await read_leniently(settings, {partition: 0}, 10, lambda *_: None)
+    assert [record.value for record in fetched[partition]] == [b"one"]
+
+
+async def test_doctor_names_a_refused_secret_and_a_refused_token(secured, issuer, monkeypatch):
+    async def detail(**settings):
+        [found] = await check_kafka(secured(kafka_sasl_mechanism="OAUTHBEARER", **settings))
+        return found.detail
+
+    assert "OAUTH_URL: it answered 401" in await detail(kafka_password="wrong")
+    monkeypatch.setattr(issuer, "audience", "somebody-else")
+    assert "accept our token" in await detail()
+
+
+async def test_what_acls_deny_is_found_and_a_control_topic_beyond_repair_is_refused(secured, listeners):
+    settings = secured()
+    topics = Topics(settings)
+    async with open_cluster(settings) as cluster:
+        week = {"retention.ms": "604800000"}
+        await cluster.create([TopicPlan(name, 4, week) for name in (topics.control, topics.blocks)])
+        rules = [
+            AclBinding("TOPIC", name, pattern, "User:ads", "*", operation, permission)
+            for name, pattern, operation, permission in [
+                (settings.prefix, "PREFIXED", "ALL", "ALLOW"),
+                (topics.blocks, "LITERAL", "WRITE", "DENY"),
+                (topics.control, "LITERAL", "ALTER_CONFIGS", "DENY"),
+            ]
+        ]
+        admin = AdminClient({"bootstrap.servers": listeners["PLAINTEXT"]})
+        for created in admin.create_acls(rules).values():
+            created.result()
+
+        async def denials():
+            found = await check_kafka(settings)
+            return [each.detail for each in found if (each.check, each.status) == ("access", "fail")]
+
+        assert await eventually(denials) == [f"WRITE denied on the topic {topics.blocks}"]
+        with pytest.raises(AdpickError, match=r"kept for ever.*--add-config retention\.ms=-1"):
+            await cluster.create(topics.plan(4))
+
+
+@pytest.mark.parametrize("mechanism", ["SCRAM-SHA-256", "OAUTHBEARER"])
+def test_doctor_passes_secured_backends(secured, mechanism):
+    kafka, redis = doctor(secured(kafka_sasl_mechanism=mechanism))
     assert (kafka["status"], redis["status"]) == ("ok", "ok")
 
 

@@ -5,21 +5,21 @@ import pytest
 import redis
 from aiokafka.admin import NewTopic
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from selector.cli.doctor import doctor
 from selector.kafka.admin import open_cluster
 from selector.kafka.clients import Message, new_producer, send_all, started
 from selector.kafka.control import ControlLog
 from selector.kafka.installation import empty_head, provision
-from selector.ops.doctor.examination import examine
-from selector.store.store import Store
-from msgspec.structs import replace
 from selector.kafka.topics import Topics
 from selector.local.kafka import memory_broker
 from selector.local.ports import HOST, free_port
 from selector.local.redis import RedisServer
+from selector.ops.doctor.examination import examine
 from selector.ops.doctor.kafka import Topic, check_kafka, replication
 from selector.ops.doctor.redis import check_redis
+from selector.store.store import Store
 from tests.support.services import fresh_settings
 from tests.support.waiting import eventually
 
@@ -89,7 +89,9 @@ async def test_topics_that_would_refuse_our_records_are_found(settings):
         blocks={"cleanup.policy": "compact"},
         pbest={"max.message.bytes": "1048588"},
     )
-    assert [(f.status, f.detail.split(".", 1)[1].split(",")[0]) for f in about("retention", findings)] == [
+    assert [
+        (f.status, f.detail.split(".", 1)[1].split(",")[0]) for f in about("retention", findings)
+    ] == [
         ("fail", "blocks has cleanup.policy=compact"),
         ("fail", "control has max.message.bytes=100000"),
         ("warn", "pbest has max.message.bytes=1048588"),
@@ -149,7 +151,12 @@ async def test_a_misspelt_input_topic_fails_and_is_not_created(settings):
     [
         (1, [1, 2, 3], "2", []),
         (1, [1, 2], "2", ["warn: replicas out of sync in t"]),
-        (1, [1], "2", ["fail: too few replicas in sync to write to t", "warn: replicas out of sync in t"]),
+        (
+            1,
+            [1],
+            "2",
+            ["fail: too few replicas in sync to write to t", "warn: replicas out of sync in t"],
+        ),
         (1, [1, 2, 3], "1", ["warn: one copy can acknowledge a write to t"]),
         (-1, [1, 2, 3], "2", ["fail: partitions with no leader in t"]),
     ],
@@ -176,9 +183,6 @@ async def test_the_memory_broker_passes_with_a_warning():
         ({"maxmemory-policy": "volatile-lru"}, "eviction", "ok"),
         ({"maxmemory-policy": "allkeys-lru"}, "eviction", "fail"),
         ({"min-replicas-to-write": 1}, "writes", "fail"),
-        ({"user": "default on nopass ~* +@all -@scripting"}, "writes", "fail"),
-        ({"user": "default on nopass ~* +@all -info"}, "eviction", "warn"),
-        ({"user": "default on nopass ~* +@all -info"}, "writes", "ok"),
         ({}, "persistence", "warn"),
         ({"appendonly": "yes"}, "persistence", "ok"),
         ({"maxmemory": "1gb"}, "memory", "ok"),
@@ -193,6 +197,16 @@ async def test_redis_is_judged_by_its_settings_and_left_empty(tmp_path, config, 
         assert redis.Redis.from_url(server.url).dbsize() == 0
     assert found.status == status
     assert bool(found.fix) == (status != "ok")
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [("-info", {"eviction": "warn", "memory": "warn", "writes": "ok"}), ("-eval", {"writes": "fail"})],
+)
+async def test_a_forbidden_command_fails_only_if_a_worker_needs_it(own_redis, command, expected):
+    redis.Redis.from_url(own_redis.url).execute_command("ACL", "SETUSER", "default", command)
+    found = statuses(await check_redis(fresh_settings(NOWHERE, own_redis.url)))
+    assert expected.items() <= found.items()
 
 
 async def test_a_cluster_is_checked_node_by_node(tmp_path):

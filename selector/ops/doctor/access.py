@@ -27,9 +27,13 @@ def _denials(settings: Settings, existing: Sequence[str]) -> Iterator[Finding]:
     written = {topics.own_impressions, topics.own_clicks, topics.own_outcomes}
     only_read = set(topics.inputs) - written
     only_written = {topics.pbest, topics.alerts, topics.dead_letters}
-    admin = AdminClient(librdkafka_options(settings) | {"logger": _quiet})
+    options: dict[str, Any] = {"logger": _quiet}
+    admin = AdminClient(librdkafka_options(settings) | options)
     admin.poll(0)  # It fetches any token.
-    asked: dict[str, Any] = {"include_authorized_operations": True, "request_timeout": REQUEST_TIMEOUT_S}
+    asked: dict[str, Any] = {
+        "include_authorized_operations": True,
+        "request_timeout": REQUEST_TIMEOUT_S,
+    }
     for name, reply in admin.describe_topics(TopicCollection(list(existing)), **asked).items():
         needed = {"READ"} if name in only_read else {"WRITE"} if name in only_written else None
         yield from _denial(f"the topic {name}", needed or {"READ", "WRITE"}, reply)

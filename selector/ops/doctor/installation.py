@@ -44,7 +44,9 @@ async def _read_origin(settings: Settings) -> _Origin:
     origin = _Origin()
     decoder: msgspec.json.Decoder[Installation | Mark] = msgspec.json.Decoder(Installation | Mark)
     with contextlib.suppress(NotFound):
-        async with contextlib.aclosing(read_topics(settings, [Topics(settings).control])) as batches:
+        async with contextlib.aclosing(
+            read_topics(settings, [Topics(settings).control])
+        ) as batches:
             async for records in batches:
                 for record in records:
                     with contextlib.suppress(ValueError, RecursionError):  # It is another kind.
@@ -66,7 +68,7 @@ async def _blocks(settings: Settings, shards: int) -> list[Finding]:
     with contextlib.suppress(NotFound):
         async with open_cluster(settings) as cluster:
             if (count := len(await cluster.partitions([topic]))) < shards:
-                fix = f"kafka-topics.sh --bootstrap-server BROKER --alter --topic {topic} --partitions {shards}"
+                fix = f"kafka-topics.sh --alter --topic {topic} --partitions {shards}"
                 detail = f"{topic} has {count} partitions for {shards} shards"
                 return [Finding("topics", "fail", detail, fix)]
     return []
@@ -84,7 +86,9 @@ async def _counts(store: Store, origin: _Origin) -> Finding:
             "Check ADPICK_KAFKA. If its control topic has lost records, a worker or a server "
             "restores them from Redis when it starts. `adpick rebuild --force` discards the counts."
         )
-        return Finding("data", "fail", "Redis holds counts that the control topic does not know", fix)
+        return Finding(
+            "data", "fail", "Redis holds counts that the control topic does not know", fix
+        )
     for head in heads:
         check_owner(head, origin.installation)
     return Finding("data", "ok", f"{sum(head.accounting['read'] for head in heads):,} events read")

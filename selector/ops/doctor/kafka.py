@@ -115,7 +115,9 @@ def replication(topics: list[Topic], brokers: int) -> Iterator[Finding]:
         yield Finding("replication", "fail", f"partitions with no leader in {offline}", fix)
     if refusing := _where(topics, _refuses_writes):
         fix = "Start the brokers that are down, or lower min.insync.replicas."
-        yield Finding("replication", "fail", f"too few replicas in sync to write to {refusing}", fix)
+        yield Finding(
+            "replication", "fail", f"too few replicas in sync to write to {refusing}", fix
+        )
     if behind := _where(topics, lambda topic, part: len(part["isr"]) < len(part["replicas"])):
         fix = "Find the broker that is down or slow: kafka-topics.sh --under-replicated-partitions."
         yield Finding("replication", "warn", f"replicas out of sync in {behind}", fix)

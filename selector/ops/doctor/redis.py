@@ -1,4 +1,4 @@
-"""Redis: the connection, eviction, persistence and memory of each primary, and that it takes writes.
+"""Redis: each primary's connection, eviction, persistence and memory, and that it takes writes.
 
 It reads only INFO, because hosted Redis often forbids CONFIG. Any field of that may be missing.
 """
@@ -104,7 +104,9 @@ def _memory(info: Info) -> Finding:
     if not (isinstance(used, int) and isinstance(limit, int)):
         fix = "Watch it in your provider's console. Counting waits while Redis is full."
         return Finding("memory", "warn", "it does not give its memory use and limit", fix)
-    detail = f"{used / 1e6:,.1f} MB used" + (f" of {limit / 1e6:,.1f}" if limit else ", with no limit")
+    detail = f"{used / 1e6:,.1f} MB used" + (
+        f" of {limit / 1e6:,.1f}" if limit else ", with no limit"
+    )
     fix = "Raise maxmemory. Counting waits while Redis is full."
     if limit and used >= NEARLY_FULL * limit:
         return Finding("memory", "fail" if used >= limit else "warn", detail, fix)
