@@ -43,7 +43,9 @@ class Issuer(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         modulus = self.server.key.public_key().public_numbers().n.to_bytes(256)
-        self.answer(200, {"keys": [{"kty": "RSA", "kid": "1", "e": "AQAB", "n": _encoded(modulus)}]})
+        self.answer(
+            200, {"keys": [{"kty": "RSA", "kid": "1", "e": "AQAB", "n": _encoded(modulus)}]}
+        )
 
     def do_POST(self):
         form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())

@@ -1,27 +1,27 @@
 """TLS, passwords, tokens and ACLs, against a real Kafka and a real Redis that demand them."""
 
+import itertools
 import json
 import os
 import subprocess
-import itertools
 from urllib.parse import quote
 
 import pytest
 import trustme
+from aiokafka import TopicPartition
+from confluent_kafka.admin import AclBinding, AdminClient
 from cryptography.hazmat.primitives import serialization
 
+from selector.errors import AdpickError
+from selector.kafka.admin import open_cluster
+from selector.kafka.clients import Message
+from selector.kafka.lenient import read_leniently
+from selector.kafka.publisher import Publisher
+from selector.kafka.topics import TopicPlan, Topics
 from selector.local.adpick import ADPICK, Server, Worker
 from selector.local.kafka import ApacheKafka
 from selector.local.ports import HOST, free_port
 from selector.local.redis import RedisServer
-from confluent_kafka.admin import AclBinding, AdminClient
-from aiokafka import TopicPartition
-from selector.errors import AdpickError
-from selector.kafka.admin import open_cluster
-from selector.kafka.lenient import read_leniently
-from selector.kafka.publisher import Publisher
-from selector.kafka.clients import Message
-from selector.kafka.topics import TopicPlan, Topics
 from selector.ops.doctor.kafka import check_kafka
 from tests.kafka.issuer import AUDIENCE, token_endpoint
 from tests.support.programs import program
@@ -81,7 +81,9 @@ def listeners(tmp_path_factory, pems, issuer):
     plain = f'{LOGIN}.plain.PlainLoginModule required user_ads="{KAFKA_PASSWORD}";'
     logins = {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram}
     logins["oauthbearer"] = f"{LOGIN}.oauthbearer.OAuthBearerLoginModule required;"
-    kafka.env["JDK_JAVA_OPTIONS"] = f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={issuer.keys_url}"
+    kafka.env["JDK_JAVA_OPTIONS"] = (
+        f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={issuer.keys_url}"
+    )
     kafka.config |= {
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "allow.everyone.if.no.acl.found": "true",
@@ -190,7 +192,9 @@ def test_a_click_is_counted_through_secured_backends(secured, tmp_path, security
     assert SECRET not in "".join([*pages, stack.worker.output(), stack.server.output()])
 
 
-def test_events_and_controls_outlast_the_tokens_that_opened_their_connections(secured, issuer, tmp_path, monkeypatch):
+def test_events_and_controls_outlast_the_tokens_that_opened_their_connections(
+    secured, issuer, tmp_path, monkeypatch
+):
     monkeypatch.setattr(issuer, "life_s", 6)
     with running_stack(secured(kafka_sasl_mechanism="OAUTHBEARER"), tmp_path) as stack:
         http, ids = stack.http, itertools.count()
@@ -228,7 +232,9 @@ async def test_doctor_names_a_refused_secret_and_a_refused_token(secured, issuer
     assert "accept our token" in await detail()
 
 
-async def test_what_acls_deny_is_found_and_a_control_topic_beyond_repair_is_refused(secured, listeners):
+async def test_what_acls_deny_is_found_and_a_control_topic_beyond_repair_is_refused(
+    secured, listeners
+):
     settings = secured()
     topics = Topics(settings)
     async with open_cluster(settings) as cluster:
@@ -248,7 +254,9 @@ async def test_what_acls_deny_is_found_and_a_control_topic_beyond_repair_is_refu
 
         async def denials():
             found = await check_kafka(settings)
-            return [each.detail for each in found if (each.check, each.status) == ("access", "fail")]
+            return [
+                each.detail for each in found if (each.check, each.status) == ("access", "fail")
+            ]
 
         assert await eventually(denials) == [f"WRITE denied on the topic {topics.blocks}"]
         with pytest.raises(AdpickError, match=r"kept for ever.*--add-config retention\.ms=-1"):

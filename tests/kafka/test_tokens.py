@@ -50,7 +50,10 @@ def made_up_credentials(monkeypatch):
 @pytest.mark.usefixtures("made_up_credentials")
 @pytest.mark.parametrize(
     "where",
-    [{"kafka": "b-1.ads.x.c2.kafka.eu-west-1.amazonaws.com:9098"}, {"kafka_aws_region": "eu-west-1"}],
+    [
+        {"kafka": "b-1.ads.x.c2.kafka.eu-west-1.amazonaws.com:9098"},
+        {"kafka_aws_region": "eu-west-1"},
+    ],
 )
 async def test_msk_gets_a_request_signed_for_the_brokers_region(where):
     options = client_options(Settings(**MSK, **where))

@@ -201,7 +201,10 @@ async def test_redis_is_judged_by_its_settings_and_left_empty(tmp_path, config, 
 
 @pytest.mark.parametrize(
     ("command", "expected"),
-    [("-info", {"eviction": "warn", "memory": "warn", "writes": "ok"}), ("-eval", {"writes": "fail"})],
+    [
+        ("-info", {"eviction": "warn", "memory": "warn", "writes": "ok"}),
+        ("-eval", {"writes": "fail"}),
+    ],
 )
 async def test_a_forbidden_command_fails_only_if_a_worker_needs_it(own_redis, command, expected):
     redis.Redis.from_url(own_redis.url).execute_command("ACL", "SETUSER", "default", command)

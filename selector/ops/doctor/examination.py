@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from msgspec import Struct
 
-from selector.kafka.readers import readers
+from selector.kafka.readers import Readers
 from selector.ops.doctor.findings import Finding, guarded, passed
 from selector.ops.doctor.installation import check_installation
 from selector.ops.doctor.kafka import check_kafka
@@ -30,7 +30,7 @@ async def examine(
 
     async def check_inputs(reachable: bool) -> AsyncIterator[Finding]:
         nonlocal sample
-        readers(settings)
+        Readers(settings)
         if take_sample and reachable:
             for finding in check_sample(sample := await take_sample()):
                 yield finding
