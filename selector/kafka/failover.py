@@ -64,8 +64,6 @@ class FailoverClient(AIOKafkaClient):  # type: ignore[misc]
         """Raises the real cause, such as a wrong password, where aiokafka gives none."""
         asks = [functools.partial(self._ask_host, host, port) for host, port, _ in self.hosts]
         self.cluster.update_metadata(await hedged(asks))
-        if not self.cluster.brokers():
-            raise KafkaConnectionError("no broker is ready")
         self._sync_task = asyncio.create_task(self._md_synchronizer())
 
     async def lookup(self, request: Any) -> Any:
@@ -86,7 +84,9 @@ class FailoverClient(AIOKafkaClient):  # type: ignore[misc]
 
     async def metadata(self, topics: Iterable[str] | None) -> Any:
         names = None if topics is None else list(topics)
-        return await self.lookup(MetadataRequest(names, allow_auto_topic_creation=False))
+        return _unless_empty(
+            await self.lookup(MetadataRequest(names, allow_auto_topic_creation=False))
+        )
 
     async def send(self, node_id: int, request: Any, *, group: int = 0) -> Any:
         async with self._unless_fenced(node_id):
@@ -104,7 +104,7 @@ class FailoverClient(AIOKafkaClient):  # type: ignore[misc]
             cluster_metadata.failed_update(None)
             return False
         cluster_metadata.update_metadata(reply)
-        return bool(reply.brokers)
+        return True
 
     async def _get_conn(self, node_id: int, *, group: int = 0) -> AIOKafkaConnection | None:
         try:
@@ -159,7 +159,7 @@ class FailoverClient(AIOKafkaClient):  # type: ignore[misc]
         try:
             connection = await self._dial(host, port)
             with contextlib.closing(connection):
-                return await connection.send(MetadataRequest([]))
+                return _unless_empty(await connection.send(MetadataRequest([])))
         except KafkaConnectionError, ConnectionResetError:
             need = (
                 "accept our token"
@@ -174,6 +174,13 @@ class FailoverClient(AIOKafkaClient):  # type: ignore[misc]
     async def _dial(self, host: str, port: int, **options: Any) -> AIOKafkaConnection:
         options |= {name: getattr(self, f"_{name}") for name in _CONNECTION_OPTIONS}
         return await create_conn(host, port, max_idle_ms=self._connections_max_idle_ms, **options)
+
+
+def _unless_empty(metadata: Any) -> Any:
+    """A broker that has refused a token answers so, which must not pass for a lack of topics."""
+    if not metadata.brokers:
+        raise KafkaConnectionError("the broker listed no broker")
+    return metadata
 
 
 def harden(client: AIOKafkaClient) -> None:
