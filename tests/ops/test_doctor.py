@@ -107,7 +107,8 @@ async def test_it_passes_only_while_kafka_and_redis_hold_the_same_installation(s
     async with ControlLog(settings) as control, Store(settings) as store:
         installation = await provision(control, store)
         assert await data() == ("ok", "0 events read")
-        await store.shard(0).reset(empty_head(replace(installation, id="another")))
+        await store.shard(0).delete()
+        await store.shard(0).create(empty_head(replace(installation, id="another")))
         assert "another Kafka" in (await data())[1]
     redis.Redis.from_url(own_redis.url).flushall()
     assert (await data())[0] == "fail"
@@ -118,6 +119,12 @@ async def test_a_wrong_mapping_and_too_few_block_partitions_fail_with_no_sample(
     wrong = settings.model_copy(update={"shards": 2, "clicks_map": "colour=red"})
     found = statuses((await examine(wrong)).checks)
     assert (found["topics"], found["parse"]) == ("fail", "fail")
+
+
+async def test_a_schema_registry_that_is_down_fails_with_no_sample():
+    settings = fresh_settings(NOWHERE, f"redis://{NOWHERE}", schema_registry=f"http://{NOWHERE}")
+    [found] = about("parse", (await examine(settings)).checks)
+    assert found.status == "fail" and f"Schema Registry at http://{NOWHERE}" in found.detail
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
+from types import SimpleNamespace
 
 from msgspec import Struct
 
@@ -14,7 +15,8 @@ from selector.ops.doctor.sample import check_sample
 from selector.ops.sample import Sample
 from selector.settings import Settings
 
-_INPUTS_FIX = "Check the input topics' names, mappings and filters."
+_INPUTS_FIX = "Check the input topics' names, mappings and filters, and any Schema Registry."
+_FRAMED = SimpleNamespace(value=bytes(5))  # Of schema 0, which a registry that works says it lacks.
 
 
 class Examination(Struct):
@@ -30,7 +32,7 @@ async def examine(
 
     async def check_inputs(reachable: bool) -> AsyncIterator[Finding]:
         nonlocal sample
-        Readers(settings)
+        await Readers(settings).prepare([_FRAMED])
         if take_sample and reachable:
             for finding in check_sample(sample := await take_sample()):
                 yield finding
