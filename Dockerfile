@@ -4,7 +4,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY selector selector
 COPY streams streams
 RUN python -m venv /opt/adpick \
-    && /opt/adpick/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/adpick/bin/pip install --no-cache-dir --constraint constraints.txt '.[msk,registry]'
 
 FROM python:3.14-slim
 COPY --from=build /opt/adpick /opt/adpick

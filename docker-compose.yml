@@ -61,7 +61,7 @@ services:
     environment: *backends
     healthcheck:
       <<: *health
-      test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8001/healthz')"]
+      test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8001/readyz')"]
 
   server:
     <<: *adpick

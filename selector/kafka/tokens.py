@@ -19,6 +19,8 @@ from selector.settings import Settings
 
 _RENEW_AT = 0.8  # Share of a token's life, as in Kafka's own client.
 _TIMEOUT_S = 5
+# The signer says 15 minutes, but a token ends with the role's credentials, which may be sooner.
+_MSK_LIFE_S = 60
 _MSK_HOST = re.compile(r"\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.com")
 
 
@@ -143,9 +145,9 @@ def _msk_signer(settings: Settings) -> Callable[[], Token]:
 
     def fetch() -> Token:
         try:
-            value, expires_ms = MSKAuthTokenProvider.generate_auth_token(region)
+            value, _ = MSKAuthTokenProvider.generate_auth_token(region)
         except Exception as error:  # With no credentials it raises AttributeError.
             raise OSError(f"no AWS credentials to sign a token with: {error}") from None
-        return Token(value, expires_ms / 1000)
+        return Token(value, time.time() + _MSK_LIFE_S)
 
     return fetch

@@ -152,6 +152,7 @@ def secured(listeners, redis_url_with, pems, issuer):
             "kafka_username": "ads",
             "kafka_password": KAFKA_PASSWORD,
             "kafka_oauth_url": issuer.url,
+            "kafka_oauth_extensions": "logicalCluster=lkc-1,identityPoolId=pool-1",
             "kafka_ca_file": pems["ca"],
             "kafka_cert_file": pems["client"],
             "kafka_key_file": pems["client_key"],

@@ -10,7 +10,7 @@ import pytest
 
 from selector.errors import AdpickError
 from selector.kafka.clients import client_options
-from selector.kafka.tokens import Token, TokenProvider
+from selector.kafka.tokens import Token, TokenProvider, token_provider
 from selector.settings import Settings
 
 MSK = {"kafka_security": "SASL_SSL", "kafka_sasl_mechanism": "AWS_MSK_IAM"}
@@ -62,6 +62,17 @@ async def test_msk_gets_a_request_signed_for_the_brokers_region(where):
     key, _, region, service, _ = query["X-Amz-Credential"][0].split("/")
     assert (key, region, service) == ("MADEUP", "eu-west-1", "kafka-cluster")
     assert options["sasl_mechanism"] == "OAUTHBEARER"
+
+
+@pytest.mark.usefixtures("made_up_credentials")
+def test_msk_tokens_follow_rotated_credentials_within_a_minute(monkeypatch):
+    clock = SimpleNamespace(now=0, time=lambda: clock.now)
+    monkeypatch.setattr("selector.kafka.tokens.time", clock)
+    provider = token_provider(Settings(**MSK, kafka_aws_region="us-east-2"))
+    provider.current()
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "ROTATED")
+    clock.now = 60
+    assert b"ROTATED" in base64.urlsafe_b64decode(provider.current().value + "==")
 
 
 @pytest.mark.usefixtures("made_up_credentials")
