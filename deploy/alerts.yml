@@ -23,7 +23,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} cannot read Redis, or Redis was wiped."
+          summary: "{{ $labels.instance }} finds Redis down, full, read-only or wiped."
 
       - alert: AdpickSnapshotStale
         expr: adpick_snapshot_age_seconds > 900
@@ -80,6 +80,13 @@ groups:
         annotations:
           summary: "Counting is {{ $value | humanizeDuration }} behind."
 
+      - alert: AdpickEvaluationBehind
+        expr: max(adpick_evaluator_lag_seconds) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Shares and verdicts are {{ $value | humanizeDuration }} behind the counts."
+
       - alert: AdpickNothingCounted
         expr: >
           max(rate(adpick_events_total{outcome="counted"}[2m])) == 0
@@ -106,3 +113,46 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Over one event is {{ $labels.outcome }} for every 1,000 that count."
+
+  # A server names at most 200 experiments. One more alert, with no name, stands for any others.
+  - name: adpick-experiments
+    rules:
+      - alert: AdpickVerdictWaiting
+        expr: >
+          max by (experiment) (adpick_attention{kind="verdict_waiting"})
+          or max(adpick_experiments_attention{kind="verdict_waiting"})
+          > scalar(max(count by (instance) (adpick_attention{kind="verdict_waiting"})) or vector(0))
+        for: 1m
+        labels: {severity: info}
+        annotations:
+          summary: '{{ or $labels.experiment "An experiment" }} has a verdict that waits for an operator.'
+
+      - alert: AdpickVerdictReopened
+        expr: >
+          max by (experiment) (adpick_attention{kind="reopened"})
+          or max(adpick_experiments_attention{kind="reopened"})
+          > scalar(max(count by (instance) (adpick_attention{kind="reopened"})) or vector(0))
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.experiment "An experiment" }} has had its verdict reopened.'
+
+      - alert: AdpickGuardrailBreached
+        expr: >
+          max by (experiment) (adpick_attention{kind="guardrail"})
+          or max(adpick_experiments_attention{kind="guardrail"})
+          > scalar(max(count by (instance) (adpick_attention{kind="guardrail"})) or vector(0))
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.experiment "An experiment" }} has an arm that is past a guardrail.'
+
+      - alert: AdpickEvaluationFailed
+        expr: >
+          max by (experiment) (adpick_attention{kind="judge_failed"})
+          or max(adpick_experiments_attention{kind="judge_failed"})
+          > scalar(max(count by (instance) (adpick_attention{kind="judge_failed"})) or vector(0))
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.experiment "An experiment" }} cannot be evaluated, and serves its last shares.'

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import httpx
@@ -23,6 +24,9 @@ HEALTHY = {
     "adpick_redis_up": "1x30",
     "adpick_snapshot_age_seconds": "0.02x30",
     "adpick_pipeline_lag_seconds": "1x30",
+    "adpick_evaluator_lag_seconds": "1x30",
+    'adpick_experiments_attention{kind="guardrail"}': "0x30",
+    'adpick_experiments_attention{kind="tiring_arm"}': "1x30",
     "adpick_worker_healthy": "1x30",
     'adpick_worker_healthy{instance="other"}': "1x30",
     "adpick_decisions_total": "0+100000x30",
@@ -36,6 +40,23 @@ HEALTHY = {
     'adpick_events_total{outcome="orphan"}': "0+50x30",
 }
 NEVER = "_x30"
+ATTENTION = {
+    "AdpickVerdictWaiting": "verdict_waiting",
+    "AdpickVerdictReopened": "reopened",
+    "AdpickGuardrailBreached": "guardrail",
+    "AdpickEvaluationFailed": "judge_failed",
+}
+
+
+def needing(kind, named, total):
+    """What each of two servers reports."""
+    series = {}
+    for labels in (f'kind="{kind}"', f'kind="{kind}",instance="other"'):
+        series[f"adpick_experiments_attention{{{labels}}}"] = f"{total}x30"
+        series |= {f'adpick_attention{{{labels},experiment="{n}"}}': "1x30" for n in range(named)}
+    return series
+
+
 INCIDENTS = [
     ([], {}),
     ([], {"adpick_ready": "1x19 0 1x9", "adpick_worker_healthy": "1x28 0 0"}),
@@ -55,6 +76,12 @@ INCIDENTS = [
     (["AdpickNothingCounted"], {name: "7x30" for name in HEALTHY if "events" in name}),
     (["AdpickDeadLetters"], {'adpick_events_total{outcome="rejected"}': "0+2000x30"}),
     (["AdpickEventsLost"], {'adpick_events_total{outcome="orphan"}': "0+200x30"}),
+    (["AdpickEvaluationBehind"], {"adpick_evaluator_lag_seconds": "0+10x30"}),
+    *(
+        ([rule] * alerts, needing(kind, named, total))
+        for rule, kind in ATTENTION.items()
+        for named, total, alerts in [(2, 2, 2), (2, 9, 3), (0, 9, 1)]
+    ),
 ]
 
 
@@ -64,7 +91,10 @@ def promtool(*args):
 
 
 def unit_test(firing, changed):
-    expected = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in firing]
+    expected = [
+        {"labels": f'{{alertname="{name}"}}', "value": count}
+        for name, count in Counter(firing).items()
+    ]
     return {
         "interval": "1m",
         "input_series": [{"series": s, "values": v} for s, v in (HEALTHY | changed).items()],
@@ -104,6 +134,8 @@ def test_every_series_that_a_rule_or_the_manual_names_is_exported(team, stack):
     text = RULES.read_text() + MANUAL.read_text()
     named = re.findall(r'(adpick_\w+)(?:\{(\w+)=~?"([^"]*)"\})?', text)
     assert len(named) > len(NAMES)
+    # It has series only while something is wrong, and tests/deploy sees one.
+    named = [each for each in named if each[0] != "adpick_attention"]
     for name, label, pattern in named:
         values = [each.labels.get(label, "") for each in exported if each.name == name]
         assert any(re.fullmatch(pattern, value) for value in values), (name, label, pattern)
