@@ -131,6 +131,10 @@ def impressions_far_behind(run):
     _hold_up(run, run.topics.impressions)
 
 
+def outcomes_far_behind(run):
+    _hold_up(run, run.topics.outcomes)
+
+
 def _hold_up(run, topic):
     """An open transaction hides all that follows it, for longer than the window and the grace."""
     options = {"transactional.id": topic, "transaction.timeout.ms": 600_000}

@@ -127,6 +127,10 @@ class Installation:
         for k, arm in enumerate(ARMS):
             counted = report["arms"][k]["impressions"], report["arms"][k]["clicks"]
             assert counted == truth.totals(experiment.name, arm)
+            for outcome in experiment.options.outcomes:
+                cents = truth.outcomes[experiment.name, arm, outcome.name]
+                found = report["arms"][k]["outcomes"][outcome.name]
+                assert (found["events"], found["total"]) == (len(cents), sum(cents) / 100)
             xx, xy = truth.moments(experiment, arm)
             assert stored["arms"][k]["counts"] == xx[1:, 0].tolist()
             assert stored["arms"][k]["sums"] == (xy[1:, 0] / scale).tolist()

@@ -30,7 +30,7 @@ ON_A_CLUSTER = [[faults.worker_killed_at_random, faults.redis_rolled_back, fault
 if LONG:
     # A cluster's clients find the nodes themselves, and so pass by the proxy that loses replies.
     ON_A_CLUSTER = [[f for f in run if f is not faults.redis_replies_lost] for run in RUNS]
-    RUNS = [[fault] for run in RUNS for fault in run]
+    RUNS = [[fault] for run in (*RUNS, [faults.outcomes_far_behind]) for fault in run]
 
 
 def names(run):

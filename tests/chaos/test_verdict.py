@@ -10,9 +10,11 @@ from selector.store.connection import WORKER_TIMEOUT_S
 from selector.store.store import Store
 from streams.alerter import Alerter
 from streams.evaluate.evaluator import Evaluator
+from streams.evaluate.outlets import Outlets
+from streams.health import WorkerHealth
 from tests.chaos.installation import PATIENCE_S
 from tests.support.topics import publish
-from tests.support.waiting import wait_for
+from tests.support.waiting import eventually, wait_for
 
 
 def decided_but_unevaluated(install):
@@ -60,11 +62,15 @@ def test_overlapping_evaluators_give_one_verdict(install):
             Store(run.settings, WORKER_TIMEOUT_S) as store,
             Publisher(run.settings) as publisher,
         ):
-            clients = control, store, publisher, Alerter(publisher)
-            evaluator = Evaluator(run.topics.pbest, *clients, asyncio.sleep, lambda: False)
+            outlets = Outlets(run.topics.pbest, control, store, publisher, Alerter(publisher))
+            evaluator = Evaluator(control, store, outlets, WorkerHealth(), lambda: False)
             await all_ready.wait()
-            while not control.experiments["home"].verdict:
-                await evaluator.step()
+            evaluator.assign([0], partitions=1)
+            async with asyncio.TaskGroup() as group:
+                jobs = [group.create_task(job()) for job in evaluator.jobs()]
+                await eventually(lambda: control.experiments["home"].verdict, PATIENCE_S)
+                for job in jobs:
+                    job.cancel()
             return repr(control.experiments["home"])
 
     async def evaluate_together():

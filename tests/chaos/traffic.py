@@ -20,9 +20,10 @@ FEATURES = [
     {"name": "device", "categories": ["phone", "tv"]},
     {"name": "hour", "min": 0, "max": 24},
 ]
+OUTCOMES = [{"name": "purchase", "after": "click", "window_s": 86_400}, {"name": "hide"}]
 EXPERIMENTS = {
     "plain": {},
-    "valued": {"reward": "value", "replicates": 37},
+    "valued": {"reward": "value", "replicates": 37, "outcomes": OUTCOMES},
     "contextual": {"features": FEATURES},
 }
 SPECS = {
@@ -49,6 +50,7 @@ class Truth:
     def __init__(self):
         self.dispositions = Counter()
         self.shown = defaultdict(list)  # (seed, context, value or None) by experiment and arm.
+        self.outcomes = defaultdict(list)  # Each event's cents, by experiment, arm and outcome.
 
     def totals(self, name, arm):
         values = [value for _, _, value in self.shown[name, arm]]
@@ -174,9 +176,26 @@ class Traffic:
             self._copies(self._topics.clicks, click | {"value": cents / 100})
         if draw() < 0.03:
             self._plan(self._topics.clicks, click | {"ts": now + WINDOW_S + 0.01}, "late")
+        if "outcomes" in SPECS[name]:
+            self._make_outcomes(impression, clicked=cents is not None)
         unit = str(impression.get("unit", self._made)).encode()
         seed = xxh3_64_intdigest(unit, xxh3_64_intdigest(name.encode()))
         self.truth.shown[name, arm].append((seed, impression.get("context"), cents))
+
+    def _make_outcomes(self, impression, clicked):
+        draw, events = self._random.random, []
+        if draw() < 0.1:
+            events.append(("hide", None, 100))
+        while clicked and draw() < 0.5:
+            order, cents = f"order-{len(events)}", self._random.randrange(1, 10_000)
+            events.append(("purchase", order, cents))
+            if draw() < 0.3:
+                events.append(("purchase", f"refund-of-{order}", -cents))
+        shared = {"decision_id": self._made, "ts": impression["ts"] + WINDOW_S * 0.95}
+        for outcome, event_id, cents in events:
+            event = shared | {"outcome": outcome, "event_id": event_id, "value": cents / 100}
+            self._copies(self._topics.outcomes, event)
+            self.truth.outcomes[impression["experiment"], impression["arm"], outcome].append(cents)
 
     def _make_fault(self, kind, impression, click):
         impressions, clicks = self._topics.impressions, self._topics.clicks
@@ -198,5 +217,7 @@ class Traffic:
                 self._plan(impressions, None, "ignored", stamp=1)
             case 5:
                 self._plan(clicks, None, "ignored", stamp=4_102_444_800_000)
+            case 6:
+                self._plan(self._topics.outcomes, click | {"outcome": "hide"}, "orphan")
             case _:
                 self._plan(clicks, click, "orphan")
