@@ -1,4 +1,4 @@
-# Scrapes the pods of deploy/kubernetes, ready or not, as the jobs adpick-server and adpick-worker.
+# Scrapes the pods of deploy/kubernetes. From another namespace, add theirs to the two names.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
@@ -6,14 +6,9 @@ global:
 rule_files: [alerts.yml]
 
 scrape_configs:
-  - job_name: adpick
-    kubernetes_sd_configs:
-      - role: pod
-        selectors:
-          - {role: pod, label: app.kubernetes.io/name=adpick, field: status.phase=Running}
-    relabel_configs:
-      - {source_labels: [__meta_kubernetes_pod_container_port_name], regex: http, action: keep}
-      - {source_labels: [__meta_kubernetes_pod_name], target_label: instance}
-      - source_labels: [__meta_kubernetes_pod_label_app_kubernetes_io_component]
-        target_label: job
-        replacement: adpick-$1
+  - job_name: adpick-server
+    dns_sd_configs:
+      - {names: [adpick-server-pods], type: A, port: 8000}
+  - job_name: adpick-worker
+    dns_sd_configs:
+      - {names: [adpick-worker-pods], type: A, port: 8001}

@@ -86,3 +86,15 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow  # Or an outage of Redis would hold up a node's drain.
   selector:
     matchLabels: {app.kubernetes.io/name: adpick, app.kubernetes.io/component: server}
+---
+# A name for all the pods, ready or not, by which Prometheus finds them.
+apiVersion: v1
+kind: Service
+metadata:
+  name: adpick-server-pods
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {app.kubernetes.io/name: adpick, app.kubernetes.io/component: server}
+  ports:
+    - {name: http, port: 8000}

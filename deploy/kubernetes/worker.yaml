@@ -69,3 +69,15 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow  # Or an outage of Redis would hold up a node's drain.
   selector:
     matchLabels: {app.kubernetes.io/name: adpick, app.kubernetes.io/component: worker}
+---
+# A name for all the pods, ready or not, by which Prometheus finds them.
+apiVersion: v1
+kind: Service
+metadata:
+  name: adpick-worker-pods
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {app.kubernetes.io/name: adpick, app.kubernetes.io/component: worker}
+  ports:
+    - {name: http, port: 8001}

@@ -39,6 +39,14 @@ def test_each_selector_finds_one_kind_of_pod():
         assert sum(wanted.items() <= p["metadata"]["labels"].items() for p in PODS.values()) == 1
 
 
+def test_prometheus_looks_for_services_and_ports_that_exist():
+    services = {o["metadata"]["name"]: o["spec"] for o in OBJECTS if o["kind"] == "Service"}
+    for job in yaml.safe_load((FOLDER.parent / "prometheus.yml").read_text())["scrape_configs"]:
+        [found], [container] = job["dns_sd_configs"], PODS[job["job_name"]]["spec"]["containers"]
+        assert services[found["names"][0]]["publishNotReadyAddresses"]
+        assert {"name": "http", "containerPort": found["port"]} in container["ports"]
+
+
 def test_the_variables_are_settings():
     for literal in KUSTOMIZATION["configMapGenerator"][0]["literals"]:
         assert literal.partition("=")[0].removeprefix("ADPICK_").lower() in Settings.model_fields
