@@ -1,5 +1,7 @@
 """Reopening: when a verdict, or the evidence before a change, is set aside."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -42,3 +44,23 @@ def test_time_alone_changes_no_conclusion():
     soon, late = (assess_one(experiment_of(2), tally, t).report for t in (LATER, 2 * LATER))
     assert soon == late and not late.lift_established
     assert late.arms[1].pbest == pytest.approx(0.5, abs=0.02)
+
+
+@pytest.mark.parametrize("periods", [1, 3, 10, 40])
+def test_a_collapse_is_a_drop_however_late_it_is_first_seen(periods):
+    shown = [[3000, 3000]] + [[200, 19_800]] * periods
+    warnings = assess_one(WON, tally_of(shown, [[300, 600]] + [[20, 396]] * periods), LATER)
+    assert ("click_drop", "b") in [(each.kind, each.arm) for each in warnings.report.warnings]
+
+
+def test_the_level_of_traffic_that_compares_nothing_does_not_move_the_shares():
+    def shares(clicks_elsewhere):
+        shown = [[5000, 5000]] * 2 + [[1000, 9000]] * 4
+        tally = tally_of(shown, [[48, 50]] * 2 + [[9, 90]] * 4)
+        clicks, elsewhere = tally.outcomes["click"], np.array([0, 1])
+        clicks = dataclasses.replace(clicks, totals=clicks.totals + clicks_elsewhere * elsewhere)
+        impressions = tally.impressions + 20_000 * elsewhere
+        tally = dataclasses.replace(tally, impressions=impressions, outcomes={"click": clicks})
+        return assess_one(experiment_of(2), tally, LATER).report.arms[0].probability
+
+    assert shares(100) == pytest.approx(shares(800), abs=0.03)

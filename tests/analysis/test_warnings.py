@@ -80,3 +80,8 @@ def test_traffic_from_before_a_change_is_no_mismatch():
     seen = np.where((TIME < 30) & (np.arange(3) == 1), 0, 1)
     assert warned(seen=seen) == [("traffic_mismatch", "b")]
     assert warned(seen=seen, experiment=enabled) == []
+
+
+def test_a_backlog_that_is_keyed_by_arm_is_no_mismatch():
+    seen = np.where((TIME >= 30) & (np.arange(3) == 1), 0, 1)
+    assert warned(seen=seen, watermark=START + 300) == []

@@ -15,7 +15,7 @@ SILENT_CLICKS = 25  # When so many are due, none comes once in e^25 times.
 JUMP_FACTOR = 4  # A daily cycle can move a rate threefold.
 _JUMP_LOG_ODDS = 15
 _BASELINE_CLICKS = 10  # With fewer, there is no earlier rate to speak of.
-_JUMP_SPANS = (1, 4, 16)  # In periods.
+_SURGE_SPANS = (1, 3, 8, 20)  # In periods.
 _TIRED_SCORE = 4.7  # Standard errors: one in a million.
 _TIRED_RATIO = 0.8
 _MISMATCH_SCORE = 6
@@ -54,35 +54,44 @@ def silent_from(
 
 def surge(impressions: Floats, clicks: Floats, counted: Flags) -> Jump:
     """Several times the earlier rate, in a span that ends in one of the `counted` periods."""
-    return _jump(impressions, clicks, counted, JUMP_FACTOR)
+    periods = np.arange(counted.shape[1])[None]
+    spans = [np.where(counted & (periods >= n), periods - n, periods) for n in _SURGE_SPANS]
+    return _jump(impressions, clicks, [(before, periods) for before in spans], JUMP_FACTOR)
 
 
 def drop(impressions: Floats, clicks: Floats, mature: Flags) -> Jump:
-    """A fraction of the earlier rate, in a span that ends with the last mature period."""
-    mature = mature & impressions.any(axis=-1)
-    last = mature & (mature.cumsum(axis=1) == mature.sum(axis=1, keepdims=True))
-    return _jump(impressions, clicks, last, 1 / JUMP_FACTOR)
+    """A fraction of the earlier rate, in any span that ends with the last mature period."""
+    periods = np.arange(mature.shape[1])[None]
+    last = (periods * (mature & impressions.any(axis=-1))).max(axis=1, keepdims=True)
+    return _jump(impressions, clicks, [(periods, np.maximum(last, periods))], 1 / JUMP_FACTOR)
 
 
-def _jump(impressions: Floats, clicks: Floats, ending: Flags, factor: float) -> Jump:
-    """A likelihood ratio test of each span against `factor` times the rate before it."""
+def _jump(
+    impressions: Floats, clicks: Floats, spans: list[tuple[Ints, Ints]], factor: float
+) -> Jump:
+    """A likelihood ratio test of each span against `factor` times the rate before it.
+
+    A span is the period before it and its last one. Where the two are equal, it is empty.
+    """
     # Before the first click, the click topic may simply not have been connected.
     connected = impressions * (clicks.sum(axis=-1, keepdims=True).cumsum(axis=1) > 0)
     exposure = _running(connected, (connected * _rates(impressions, clicks)).sum(axis=-1))
     seen = _running(clicks, clicks.sum(axis=-1))
-    best = np.zeros((5, len(clicks)))
-    for span in _JUMP_SPANS:
-        before, during = seen[:, :-span], seen[:, span:] - seen[:, :-span]
-        shown_before, shown = exposure[:, :-span], exposure[:, span:] - exposure[:, :-span]
+    best, batch = np.zeros((5, len(clicks))), np.arange(len(clicks))[:, None]
+    for span in spans:
+        since, until = (np.broadcast_to(edge, seen.shape[:2]) for edge in span)
+        before, shown_before = seen[batch, since], exposure[batch, since]
+        during, shown = seen[batch, until] - before, exposure[batch, until] - shown_before
         suspect = (during * shown_before - before * factor * shown) * (factor - 1) > 0
-        suspect &= (before >= _BASELINE_CLICKS) & ending[:, span:, None]
+        suspect &= before >= _BASELINE_CLICKS
         if suspect.any():
             members, rows, arms = np.nonzero(suspect)
             parts = (part[suspect] for part in (before, during, shown_before, shown))
             log_odds, ratio = _against(factor, *parts)
             np.maximum.at(best[0], members, log_odds)
             top = log_odds == best[0, members]
-            best[1:, members[top]] = arms[top], rows[top] + 1, rows[top] + span, ratio[top]
+            at = members[top], rows[top]
+            best[1:, members[top]] = arms[top], since[at] + 1, until[at], ratio[top]
     arm, first, last = best[1:4].astype(np.int64)
     return Jump(best[0] >= _JUMP_LOG_ODDS, arm, first, last, best[4])
 

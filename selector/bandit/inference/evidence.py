@@ -148,8 +148,9 @@ class Measure:
             exposure / (1 + (fit.events + 1) * added)
             for added in (fit.added_variance + late, fit.added_variance_nearby * kept)
         )
-        matured = (exposure + TINY) / (compared + TINY)
-        return Evidence(rate, size, matured ** (1 - kept), serving_size, effect)
+        average = (exposure.sum(axis=-1) + TINY) / (compared.sum(axis=-1) + TINY)
+        correction = (exposure + TINY) / (compared * average[:, None] + TINY)
+        return Evidence(rate, size, correction ** (1 - kept), serving_size, effect)
 
     @cached_property
     def _remembered(self) -> Floats | float:
