@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from selector.analysis.batches import in_batches
 from selector.analysis.report import Report, assess
 from selector.analysis.report.summary import StoredSummary, Summary, summarise
+from selector.analysis.report.timeline import Days, Rates, days_of, rates_of
 from selector.api.snapshot.directory import Entry
 from selector.api.snapshot.memory import Snapshot
-from selector.bandit.counts.tally import Tally
 from selector.experiments.experiment import Experiment
-from selector.store.aggregates import AggregateRows, tallies
+from selector.store.aggregates import AggregateRows, by_day, tallies
 from selector.store.store import Store
 
 
@@ -58,9 +58,17 @@ class Reporter:
             found[each.name] = summarise(each, report if isinstance(report, Report) else None)
         return [replace(found[each.name], attention=attention[each.name]) for each in experiments]
 
-    async def read[T](self, experiment: Experiment, view: Callable[[Experiment, Tally], T]) -> T:
-        rows, _ = await self._store.rows([experiment])
-        return await self._in_thread(lambda: view(experiment, tallies([experiment], rows).tally))
+    async def days(self, experiment: Experiment) -> Days:
+        [rows], _ = await self._store.rows([experiment])
+        return await self._in_thread(lambda: days_of(experiment, by_day(experiment, rows)))
+
+    async def rates(
+        self, experiment: Experiment, outcome: str, arms: Sequence[int], points: int
+    ) -> Rates:
+        [rows], _ = await self._store.rows([experiment])
+        return await self._in_thread(
+            lambda: rates_of(experiment, rows.tallies(experiment).tally, outcome, arms, points)
+        )
 
     async def arms_with_data(self, experiment: Experiment) -> set[str]:
         # Excluded events are data too: an exclusion can be undone.

@@ -24,16 +24,17 @@ def connect(settings: Settings) -> Remote:
 
 
 def complete_experiment(_: click.Context, __: click.Parameter, start: str) -> list[str]:
-    return _names("experiments", start)
+    return _names("experiments", start, query={"q": start, "limit": 500})
 
 
 def complete_arm(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     return _names("arms", start, context.params.get("name") or "", "definition")
 
 
-def _names(field: str, start: str, *path: str) -> list[str]:
+def _names(field: str, start: str, *path: str, query: dict[str, object] | None = None) -> list[str]:
     try:
-        entries = connect(Settings.model_validate({})).call("GET", *path, timeout_s=2)[field]
+        remote = connect(Settings.model_validate({}))
+        entries = remote.call("GET", *path, query=query, timeout_s=2)[field]
     except AdpickError:
         return []
     return [entry["name"] for entry in entries if entry["name"].startswith(start)]

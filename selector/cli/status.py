@@ -18,18 +18,35 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _WATCH_S = 1  # As --watch's help says.
+_ROWS = 50  # As --limit's does.
+_STATES = ("measuring", "running", "paused", "stopped", "archived")
 
 
 @click.command
 @click.argument("name", required=False, shell_complete=complete_experiment)
+@click.option("--by", type=click.Choice(["day"]), help="Counts and rates by arm and UTC day.")
+@click.option("--attention", is_flag=True, help="List only those that need attention.")
+@click.option("--search", "q", metavar="TEXT", help="List only those with this in the name.")
+@click.option("--state", type=click.Choice(_STATES), help="List only those in this state.")
+@click.option("--limit", type=int, help="List this many.  [default: 50, or all with --json]")
 @click.option("--watch", is_flag=True, help="Refresh every second until Ctrl-C.")
 @json_option
 @with_settings(*SERVER, "client_token")
-def status(settings: Settings, name: str | None, watch: bool, as_json: bool) -> None:
-    """Show one experiment's report, or list them all."""
+def status(
+    settings: Settings, name: str | None, by: str | None, watch: bool, as_json: bool, **query: Any
+) -> None:
+    """Show one experiment's report, or list them, with those that need attention first."""
     from rich.console import Console
 
-    fetch = functools.partial(connect(settings).call, "GET", *([] if name is None else [name]))
+    query = {key: value for key, value in query.items() if value is not None and value is not False}
+    if name is None and by:
+        raise click.UsageError("--by needs an experiment's NAME")
+    if name is not None and query:
+        raise click.UsageError("--attention, --search, --state and --limit go without a NAME")
+    if name is None and not as_json:
+        query.setdefault("limit", _ROWS)
+    path = [] if name is None else [name, "days"] if by else [name]
+    fetch = functools.partial(connect(settings).call, "GET", *path, query=query)
     with contextlib.suppress(KeyboardInterrupt):
         replies = _watched(fetch) if watch else iter([fetch()])
         if as_json:
@@ -81,13 +98,15 @@ def _show(console: Any, replies: Iterator[Any], *, live: bool) -> None:
 def _render(reply: Any) -> RenderableType:
     from rich.text import Text
 
-    from selector.cli.report_table import overview_table, report_table
+    from selector.cli.report_table import days_table, overview_table, report_table
 
     match reply:
         case {"error": {"message": message}}:
             return Text(message, "red")
-        case {"experiments": []}:
+        case {"counts": {"experiments": 0}}:
             return "No experiments yet. Create some with `adpick apply FILE`."
-        case {"experiments": reports}:
-            return overview_table(reports)
+        case {"experiments": _}:
+            return overview_table(reply)
+        case {"days": days}:
+            return days_table(days) if days else "No impressions yet."
     return report_table(reply)

@@ -1,7 +1,6 @@
 """Routes that read experiments."""
 
 import time
-from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -11,7 +10,7 @@ from litestar.di import NamedDependency as Inject
 from litestar.params import FromPath, FromQuery, QueryParameter
 
 from selector.analysis.report import Report
-from selector.analysis.report.timeline import MAX_CHARTED_ARMS, Days, Rates, days_of, rates_of
+from selector.analysis.report.timeline import MAX_CHARTED_ARMS, Days, Rates
 from selector.api.admin_service import AdminService
 from selector.api.http.routes import lists
 from selector.api.http.routes.dependencies import EXPERIMENT, with_etag
@@ -77,7 +76,7 @@ async def trend(snapshot: Inject[Snapshot], store: Inject[Store], name: FromPath
 @get(f"{EXPERIMENT}/days", role="client")
 async def days(snapshot: Inject[Snapshot], reporter: Inject[Reporter], name: FromPath[str]) -> Days:
     """Counts and rates by arm and UTC day."""
-    return await reporter.read(snapshot.experiment(name), days_of)
+    return await reporter.days(snapshot.experiment(name))
 
 
 @get(f"{EXPERIMENT}/rates", role="client")
@@ -96,8 +95,7 @@ async def rates(
         raise NotFound(f"{name!r} has no outcome {outcome!r}", "unknown_outcome")
     if arm and -1 in rows:
         raise NotFound(f"{name!r} has no arm {arm[rows.index(-1)]!r}", "unknown_arm")
-    chart = partial(rates_of, outcome=outcome, rows=rows, points=points)
-    return await reporter.read(experiment, chart)
+    return await reporter.rates(experiment, outcome, rows, points)
 
 
 @route(EXPERIMENT, http_method="OPTIONS", status_code=204, include_in_schema=False)
