@@ -47,7 +47,9 @@ def create_app(settings: Settings, options: ServeOptions) -> SelectApp:
         exception_handlers={Exception: functools.partial(_refuse, parts.metrics)},
         lifespan=[parts.running()],
         response_headers=_HEADERS,
-        compression_config=CompressionConfig("gzip", gzip_compress_level=1, minimum_size=2000),
+        compression_config=CompressionConfig(
+            "gzip", gzip_compress_level=1, minimum_size=2000, exclude="^/assets/|^/$"
+        ),
         openapi_config=None,
         logging_config=None,
     )
