@@ -108,6 +108,12 @@ class Tokens:
         which = "the token" if self._path else f"the {kind} token (ADPICK_{kind.upper()}_TOKEN)"
         raise Unauthorized(f"{which} is missing or wrong: send it as 'Authorization: Bearer TOKEN'")
 
+    def scraper(self, authorization: bytes | None) -> Caller | None:
+        """Whose names /metrics shows. With a tokens file, a scrape with no token gets none."""
+        if authorization and self._path:
+            return self.check("viewer", authorization)
+        return None if self._path else self._anyone
+
     def _reread(self) -> None:
         self._read_at = time.monotonic()
         try:

@@ -4,6 +4,7 @@ import functools
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, json
+from msgspec.structs import force_setattr
 
 from selector.bandit.contextual.features import Feature
 from selector.bandit.rules import Rules, Seconds
@@ -32,6 +33,11 @@ def decode_options(text: bytes) -> Options:
 
 def shared(options: Options) -> Options:
     return decode_options(json.encode(options))
+
+
+@functools.lru_cache(4096, typed=True)
+def _interned(value: object) -> object:
+    return value
 
 
 class Inherits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -79,6 +85,11 @@ class Arm(ArmOptions, frozen=True, kw_only=True):
     retired_at: float = 0
     idle: bool = False  # It was retired for having no traffic, and a select brings it back.
     since: float = 0  # Older impressions under its position are those of an arm that it replaced.
+
+    def __post_init__(self) -> None:
+        """Models serve many experiments and arms are added together, so these are often equal."""
+        force_setattr(self, "name", _interned(self.name))
+        force_setattr(self, "added_at", _interned(self.added_at))
 
     @property
     def live(self) -> bool:

@@ -72,9 +72,10 @@ class ControlState:
     def template_for(self, name: str) -> Template | None:
         return best_match(self.templates.values(), name)
 
-    def check_room(self, new: Experiment) -> None:
+    def check_room(self, new: Experiment, reserved: int = 0) -> None:
+        """`reserved` counts its template's experiments that are promised but not yet written."""
         template = self.templates.get(new.template or "")
-        if template and self.created_by[template.name] >= template.max_experiments:
+        if template and self.created_by[template.name] + reserved >= template.max_experiments:
             raise TooLarge(
                 f"the template {template.name!r} already has its {template.max_experiments:,} "
                 "experiments (max_experiments)",
