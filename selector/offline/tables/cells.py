@@ -18,13 +18,10 @@ from selector.limits import MAX_NAME_LENGTH
 
 Cell = object  # Text from a CSV file; also numbers, booleans and dates from other formats.
 
-BLANKS = frozenset({"", "-", "--", "–", "—"})
-LARGEST = 1e15  # Whole numbers below this are exact as floats.
-
+_BLANKS = frozenset({"", "-", "--", "–", "—"})
+_LARGEST = 1e15  # Whole numbers below this are exact as floats.
 _CURRENCY = r"[A-Z]{0,2}[$¢-¥₠-₿฿]|[A-Z]{3}|kr\.?|zł|Kč|Fr\.|Ft|Rs\.?|円|元"
-_PRICE = re.compile(
-    rf"(?P<sign>-?)(?P<before>{_CURRENCY})? ?(?P<digits>.*?) ?(?P<after>{_CURRENCY}|%)?", re.S
-)
+_PRICE = re.compile(rf"^(-?)({_CURRENCY})? ?(.*?) ?({_CURRENCY}|%)?\Z", re.S)
 _PLAIN = re.compile(r"-?\d+(\.\d+)?")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _DIGITS = {
@@ -58,24 +55,22 @@ def text(cell: Cell) -> str:
 
 
 def is_blank(cell: Cell) -> bool:
-    return isinstance(cell, str) and cell.strip() in BLANKS
+    return isinstance(cell, str) and cell.strip() in _BLANKS
 
 
 def currency(cell: Cell) -> str:
-    parts = _parts(cell if isinstance(cell, str) else "")
-    return parts["before"] or parts["after"] or ""
+    _sign, before, _digits, after = _parts(cell if isinstance(cell, str) else "")
+    return before or after
 
 
-def _parts(written: str) -> re.Match[str]:
-    parts = _PRICE.fullmatch(unicodedata.normalize("NFKC", written).strip().replace("−", "-"))
-    assert parts is not None
-    return parts
+def _parts(written: str) -> list[str]:
+    return [*_PRICE.findall(unicodedata.normalize("NFKC", written).strip().replace("−", "-"))[0]]
 
 
 def _number(cell: Cell, mark: str) -> float:
     if isinstance(cell, int | float | Decimal) or (mark == "." and _PLAIN.fullmatch(str(cell))):
         return float(cell)  # type: ignore[arg-type]
-    sign, before, digits, after = _parts(str(cell)).groups("")
+    sign, before, digits, after = _parts(str(cell))
     if before or after not in "%":
         if sign + digits == "-":  # Zero, in a spreadsheet's accounting format.
             return 0.0
@@ -119,7 +114,7 @@ def _day(cell: Cell, order: str) -> float:
     raise ValueError(cell)
 
 
-def _numeric(expected: str, least: float, most: float = LARGEST, whole: bool = False) -> Kind:
+def _numeric(expected: str, least: float, most: float = _LARGEST, whole: bool = False) -> Kind:
     def read(cell: Cell, mark: str) -> float:
         value, percent = _number(cell, mark), isinstance(cell, str) and "%" in cell
         if not least <= value <= most or (whole and value % 1) or (percent and most > 1):
@@ -134,7 +129,7 @@ NAME = Kind(f"a name of at most {MAX_NAME_LENGTH} characters", {"": _name})
 FLAG = Kind("1 or 0, yes or no, or true or false", {"": _flag})
 COUNT = _numeric("a whole number, 0 or more", 0, whole=True)
 AMOUNT = _numeric("a number, 0 or more", 0)
-SIGNED = _numeric("a number", -LARGEST)
+SIGNED = _numeric("a number", -_LARGEST)
 MONEY = AMOUNT, SIGNED
 PROBABILITY = _numeric("a probability from 0 to 1, or a percentage with its % sign", 0, 1)
 _ORDERS = {"day-first": partial(_day, order="%d %m"), "month-first": partial(_day, order="%m %d")}
