@@ -18,12 +18,13 @@ from selector.cli.tables import (
     print_table,
     with_read_options,
 )
+from selector.errors import AdpickError
 from selector.offline.printable import printable
 from selector.settings import Settings
 
 if TYPE_CHECKING:
     from selector.offline.evaluate.estimators import ValueEstimate
-    from selector.offline.evaluate.policies import Evaluation
+    from selector.offline.evaluate.policies import Evaluation, Policies
     from selector.offline.tables.reader import ReadOptions
 
 
@@ -44,7 +45,7 @@ def _parse_shares(
 
 @click.command()
 @click.argument("log", type=file_type, required=False)
-@click.option("--topics", is_flag=True, help="Read the impression and click topics, not a file.")
+@click.option("--topics", is_flag=True, help="Read the log from Kafka, as `export` does.")
 @click.option("--experiment", help="Which experiment, of the topics or of a log with several.")
 @click.option("--uniform", is_flag=True, help="Value an even split over the log's arms (default).")
 @click.option("--arm", "arms", multiple=True, help="Value always showing this arm.")
@@ -90,21 +91,42 @@ def evaluate(
     from selector.offline.evaluate import policies
     from selector.offline.evaluate.log import read_batches
 
-    if log and not topics:
-        batches = read_batches(log, targets, experiment, reading)
-        usual = "value" if reading.headings.get("value") else "click"
-    elif topics and experiment and not (log or targets or reading.headings):
-        from selector.ops.topic_log import read_topic_log
-
-        batch = asyncio.run(read_topic_log(settings, experiment))
-        batches, usual = iter([batch]), next(iter(batch.outcomes))
-    else:
-        raise click.UsageError("give either LOG and its columns, or --topics --experiment NAME")
     shares = {f"always {arm}": {arm: 1.0} for arm in arms} | shares
     asked = policies.Policies(uniform or not (shares or targets), shares)
-    evaluation = policies.evaluate(batches, asked, reward or usual)
+    if log and not topics:
+        reward = reward or ("value" if reading.headings.get("value") else "click")
+        batches = read_batches(log, targets, experiment, reading)
+        evaluation = policies.evaluate(batches, asked, reward)
+    elif topics and experiment and not (log or targets or reading.headings):
+        evaluation = _evaluate_topics(settings, experiment, asked, reward)
+    else:
+        raise click.UsageError("give either LOG and its columns, or --topics --experiment NAME")
     (print_json if as_json else _print)(evaluation)
     print_notes(evaluation.notes)
+
+
+def _evaluate_topics(
+    settings: Settings, name: str, asked: Policies, reward: str | None
+) -> Evaluation:
+    from pyarrow.parquet import read_metadata
+
+    from selector.cli.export import exported_log
+    from selector.offline.evaluate.log import read_batches
+    from selector.offline.evaluate.policies import evaluate
+    from selector.offline.tables.reader import ReadOptions
+
+    with exported_log(settings, name) as log:
+        if not read_metadata(log).num_rows:
+            raise AdpickError(f"the topics hold no impression of {name!r}")
+        batches = read_batches(log, (), None, ReadOptions())
+        return evaluate(batches, asked, reward or asyncio.run(_own_reward(settings, name)))
+
+
+async def _own_reward(settings: Settings, name: str) -> str:
+    from selector.kafka.control import ControlLog
+
+    async with ControlLog(settings) as control:
+        return control.experiments[name].options.reward
 
 
 def _print(evaluation: Evaluation) -> None:

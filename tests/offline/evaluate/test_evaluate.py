@@ -3,15 +3,13 @@ import time
 
 import msgspec
 import pytest
-from msgspec.structs import replace
 from pytest import approx
 
 from selector.events.schema import Click, Impression
 from selector.experiments.changes import apply_spec
-from selector.experiments.experiment import Exclusion, Spec
+from selector.experiments.experiment import Spec
 from selector.kafka.control import ControlLog
 from selector.kafka.publisher import Publisher
-from selector.ops.topic_log import Joiner
 
 LOG = """arm,propensity,clicked,new,revenue
 a,0.8,yes,0.4,3
@@ -91,44 +89,26 @@ def test_what_the_log_cannot_answer_is_refused(adpick, saved, text, flags, messa
     assert message in adpick.refusal("evaluate", saved(text), *flags)
 
 
-def experiment():
-    return apply_spec(None, "home", Spec(arms=["a", "b"], click_window_s=60), 0, set())
-
-
-def test_the_join_counts_as_the_service_does():
-    joiner = Joiner(replace(experiment(), exclusions=(Exclusion(start=500, end=600),)))
-    for event, ts in [
-        (Click(1), 5),
-        (Impression("1", "home", "a", probability=0.5, unit="u"), 0),
-        (Impression(1, "home", "b", probability=0.5), 1),
-        (Click("1"), 6),
-        (Impression(2, "home", "b", probability=0.25, unit="u"), 0),
-        (Click(2), 61),
-        (Impression(3, "home", "b"), 0),
-        (Impression(4, "other", "b", probability=0.5), 0),
-        (Impression(5, "home", "b", probability=0.5), 550),
-    ]:
-        joiner.add(event, ts * 1000)
-    log = joiner.log(now=1000)
-    assert (log.probabilities.tolist(), log.outcomes["click"].tolist()) == ([0.5, 0.25], [1, 0])
-    assert log.groups[0] == log.groups[1]
-    assert log.remarks["have no probability, and are left out"] == 1
-
-
 def test_the_topics_give_the_same_estimates_as_a_file(adpick, saved, settings):
-    rows = [("a", 0.8, 1), ("a", 0.8, 0), ("a", 0.8, 0), ("b", 0.25, 1)]
+    rows = [("a", 0.8, 3), ("a", 0.8, 0), ("a", 0.8, 0), ("b", 0.25, 10)]
     encode, now = msgspec.json.encode, time.time()
     shown = [Impression(n, "home", arm, now, probability=p) for n, (arm, p, _) in enumerate(rows)]
+    spec = Spec(arms=["a", "b"], reward="value")
 
     async def publish():
         async with ControlLog(settings) as control, Publisher(settings) as publisher:
-            await control.change("home", "apply", lambda _: experiment())
-            clicks = [encode(Click(n, now)) for n in (0, 3, 3)]
+            for name in ("home", "idle"):
+                await control.change(
+                    name, "apply", lambda _, n=name: apply_spec(None, n, spec, 0, set())
+                )
+            clicks = [encode(Click(n, now, rows[n][2])) for n in (0, 3, 3)]
             await publisher.events([*map(encode, shown * 2), b"garbage"], clicks)
 
     asyncio.run(publish())
     flags = "evaluate", "--topics", "--kafka", settings.kafka, "--prefix", settings.prefix
     (from_topics,) = adpick.json(*flags, "--experiment", "home")["policies"]
-    (from_file,) = adpick.json("evaluate", saved(LOG))["policies"]
+    (from_file,) = adpick.json("evaluate", saved(LOG), "--value-column", "revenue")["policies"]
     assert figures(from_topics) == approx(figures(from_file))
+    assert list(from_topics["outcomes"]) == ["click", "value"]
+    assert "no impression of 'idle'" in adpick.refusal(*flags, "--experiment", "idle")
     assert "no experiment 'away'" in adpick.refusal(*flags, "--experiment", "away")
