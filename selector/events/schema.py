@@ -90,7 +90,8 @@ def _decoder[E: Event](kind: type[E]) -> Callable[[bytes], E]:
     parse = msgspec.json.Decoder(kind).decode
 
     def decode(record: bytes) -> E:
-        check_size(record)
+        if len(record) > MAX_EVENT_BYTES:  # A call costs a tenth of the parsing.
+            check_size(record)
         try:
             event = parse(record)
         except msgspec.ValidationError as error:

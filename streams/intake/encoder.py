@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 from msgspec.structs import replace
-from xxhash import xxh3_64_intdigest, xxh3_128_digest
+from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from selector.bandit.arrays import Ints
 from selector.bandit.contextual import features
@@ -129,7 +129,7 @@ class Encoder:
             restricted, importance = staged.add_details(entry, arm, event, trace)
             probability = None if restricted else probability
             trace = b"" if restricted or len(trace) > PLAIN_TRACE else trace
-        digest, seed = xxh3_128_digest(decision_id), xxh3_64_intdigest(visitor, entry.seed)
+        digest, seed = xxh3_128_digest(decision_id), xxh3_64_digest(visitor, entry.seed)
         row = pack_staged(
             source, offset, digest, seed, ts_ms, at_ms, arm,
             trace, probability or 0.0, importance or 0.0,

@@ -23,7 +23,7 @@ PLAIN_TRACE = 8  # The length of an unrestricted decision's trace.
 _STAGED = [
     *blocks.ORIGIN,
     *blocks.ID,
-    ("seed", "<u8"),
+    ("seed", ">u8"),  # As a digest.
     ("ts", "<i8"),
     ("at", "<i8"),
     *[("arm", "<u4"), ("arm_check", "<u2"), ("live_arms", "<u2")],  # An `Entry`'s one number.
@@ -31,7 +31,7 @@ _STAGED = [
     ("probability", "<f8"),
     ("stated_importance", "<f8"),
 ]
-pack_staged = struct.Struct("<Hq12sQqqQ8sdd").pack
+pack_staged = struct.Struct("<Hq12s8sqqq8sdd").pack
 
 _NOT_HEX = 2**32
 _HEX = np.full(256, _NOT_HEX)
