@@ -12,24 +12,27 @@ from benchmarks.rig.figures import check
 from benchmarks.rig.services import wait_until
 from selector.kafka.topics import Topics
 from selector.local.cache import cached
+from selector.local.java import KAFKA_VERSION, maven_jars
 from selector.local.process import Process
 
 QUIX = "quixstreams==3.28.1"
+_HERE = Path(__file__).parent
 
 
 @contextlib.contextmanager
 def faust_agent(settings, folder, sent):
     """Yields the process, and a function that waits until it has handled all that was sent."""
-    with measured(_peer("Faust", sys.executable, "faust_agent.py", settings, folder)) as peer:
+    with measured(_peer("Faust", [sys.executable], "faust_agent.py", settings, folder)) as peer:
         yield peer, lambda: wait_until(lambda: f"parsed {sent.events}\n" in peer.output(), peer)
 
 
 @contextlib.contextmanager
 def quix_join(settings, folder, sent):
     """Likewise. Quix Streams writes its state at a checkpoint, and commits its offsets after."""
+    topics = Topics(settings)
     partitions = [
         TopicPartition(topic, n)
-        for topic in Topics(settings).inputs
+        for topic in (topics.impressions, topics.clicks)
         for n in range(settings.shards)
     ]
 
@@ -39,7 +42,7 @@ def quix_join(settings, folder, sent):
     config = {"bootstrap.servers": settings.kafka, "group.id": "quix-peer", "log_level": 3}
     with (
         contextlib.closing(Consumer(config)) as group,
-        measured(_peer("Quix", _quix_python(), "quix_join.py", settings, folder)) as peer,
+        measured(_peer("Quix", [_quix_python()], "quix_join.py", settings, folder)) as peer,
     ):
         yield peer, lambda: wait_until(committed, peer, 0.1)
         peer.stop()
@@ -47,10 +50,24 @@ def quix_join(settings, folder, sent):
         check(totals in peer.output(), f"Quix Streams has not {totals}: {peer.output()[-500:]}")
 
 
-def _peer(name, python, script, settings, folder):
-    topics, path = Topics(settings), Path(__file__).with_name(script)
-    arguments = [path, settings.kafka, folder / name, topics.impressions, topics.clicks]
-    return Process(name, [python, *map(str, arguments)], folder)
+@contextlib.contextmanager
+def kafka_streams(mode, settings, folder, sent):
+    """Likewise. Join.java explains the modes."""
+    jars = maven_jars(f"kafka-streams-{KAFKA_VERSION}", _HERE / "kafka_streams/pom.xml")
+    java = ["java", "--enable-native-access=ALL-UNNAMED", f"--class-path={jars / '*'}"]
+    with measured(_peer(mode, java, "kafka_streams/Join.java", settings, folder, mode)) as peer:
+
+        def done():
+            totals = f"read {sent.events}, counted {sent.impressions} {sent.clicks}\n"
+            return totals in peer.output()
+
+        yield peer, lambda: wait_until(done, peer)
+
+
+def _peer(name, runner, script, settings, folder, *more):
+    topics = Topics(settings)
+    arguments = [_HERE / script, settings.kafka, folder / name, topics.impressions, topics.clicks]
+    return Process(name, [*runner, *map(str, arguments), *more], folder)
 
 
 def _quix_python():

@@ -30,15 +30,20 @@ def java_command(main_class: str, *args: str) -> list[str]:
 
 
 def kafka_jars() -> Path:
-    return cached(f"kafka-{KAFKA_VERSION}", _fetch_jars) / "lib"
+    return maven_jars(f"kafka-{KAFKA_VERSION}", Path(__file__).with_name("pom.xml"))
 
 
-def _fetch_jars(folder: Path) -> None:
+def maven_jars(name: str, pom: Path) -> Path:
+    """The folder that holds what the project depends on."""
+    return cached(name, functools.partial(_fetch_jars, pom)) / "lib"
+
+
+def _fetch_jars(pom: Path, folder: Path) -> None:
     command = [
         shutil.which("mvn") or str(_fetched_jdk() / "bin/mvn"),
         "--batch-mode",
         "--quiet",
-        f"--file={shutil.copy(Path(__file__).with_name('pom.xml'), folder)}",
+        f"--file={shutil.copy(pom, folder)}",
         f"-Dkafka.version={KAFKA_VERSION}",
         "-DoutputDirectory=lib",
         "-DincludeScope=runtime",
