@@ -6,6 +6,7 @@ from selector.store.shard import Head
 from selector.store.store import Store
 
 PROVISIONED = "provisioned"
+RESTORED = "restored"  # Marks an installation whose oldest counts came from a backup, not blocks.
 
 
 async def provision(log: ControlLog, store: Store) -> Installation:

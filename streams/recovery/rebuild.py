@@ -11,7 +11,7 @@ from selector.errors import Conflict, NotFound
 from selector.kafka.admin import open_cluster, read_range
 from selector.kafka.clients import kafka_errors
 from selector.kafka.control import ControlLog, Installation
-from selector.kafka.installation import PROVISIONED, check_owner, empty_head
+from selector.kafka.installation import PROVISIONED, RESTORED, check_owner, empty_head
 from selector.kafka.publisher import Publisher
 from selector.kafka.topics import Topics
 from selector.settings import Settings
@@ -48,11 +48,17 @@ async def rebuild(
         if PROVISIONED not in control.marks and not force:
             raise NotFound(f"no worker has ever run with the prefix {settings.prefix}")
         numbers = await _shards_to_rebuild(store, installation, everything or force, force)
+        restored = bool(numbers) and RESTORED in control.marks
+        if restored and not force:
+            raise Conflict(
+                "this installation began from a backup, so Kafka lacks its older counts. Run "
+                "`adpick restore` with the newest backup, or add --force to go without them."
+            )
         partitions = [TopicPartition(topics.blocks, number) for number in numbers]
         async with kafka_errors(settings, None), open_cluster(settings) as cluster:
             starts, ends = await cluster.starts(partitions), await cluster.ends(partitions)
             committed = await cluster.committed(topics.aggregator_group, partitions)
-        partial = any(starts.values())
+        partial = restored or any(starts.values())
         if partial and everything and not force:
             raise Conflict(
                 "Kafka no longer holds the oldest blocks, so rebuilding every shard would lose "
