@@ -69,8 +69,9 @@ class Team:
         """Waits for one of this kind, and gives the newest."""
         return wait_for(lambda: [each for each in self.alerts() if each["kind"] == kind])[-1]
 
-    def select(self, count=0, units=()):
-        requests = [{"experiment": self.name, "unit": unit} for unit in units or [None] * count]
+    def select(self, count=0, units=(), **fields):
+        request = {"experiment": self.name, **fields}
+        requests = [request | {"unit": unit} for unit in units or [None] * count]
         reply = self.http.post("/v1/select/batch", json={"requests": requests})
         return reply.raise_for_status().json()["decisions"]
 

@@ -5,6 +5,7 @@ import time
 import pytest
 from redis import Redis
 
+from tests.support.calls import served
 from tests.support.commands import adpick
 from tests.support.waiting import wait_for
 from tests.walkthroughs.team import HOUR_S
@@ -32,7 +33,7 @@ def test_a_surge_holds_the_verdict_until_it_is_excluded_and_that_outlasts_a_rebu
     alert = team.alert("click_surge")
     assert alert["arm"] == "poor" and "exclude" in alert["message"]
     report = team.report_when(state="running")
-    assert report["leader"] == "poor" and "on hold" in report["why_not_stopped"]
+    assert report["leader"] == "good" and "on hold" in report["why_not_stopped"]
 
     team.run("exclude", "--from", start, "--to", end)
     team.report_when(state="stopped", winner="good", warnings=[])
@@ -43,7 +44,7 @@ def test_a_surge_holds_the_verdict_until_it_is_excluded_and_that_outlasts_a_rebu
     with Redis.from_url(redis.url) as client:
         client.flushall()
     wait_for(lambda: "redis_wiped" in [each["kind"] for each in team.read(team.topics.alerts)])
-    assert team.select(1)[0]["arm"] == "good"
+    assert served(team.http, team.name)["good"] == 0.99
     assert "The counts are complete." in adpick(team.settings, "rebuild")
     team.report_when(**{f: before[f] for f in ("impressions", "clicks", "exclusions", "verdict")})
     assert team.accounting() == accounting

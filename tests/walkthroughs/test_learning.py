@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from tests.support.calls import served
 from tests.support.commands import adpick_json
 from tests.support.waiting import wait_for
 from tests.walkthroughs.team import DAY_S, HOUR_S
@@ -31,7 +32,7 @@ def test_four_click_models_go_from_measuring_to_a_verdict(team):
     assert sorted(each["kind"] for each in team.alerts()) == ["created", "running", "stopped"]
     wait_for(lambda: "stopped" in published_states())
     assert list(dict.fromkeys(published_states())) == ["measuring", "running", "stopped"]
-    assert {(each["arm"], each["probability"]) for each in team.select(200)} == {("deep", 1)}
+    wait_for(lambda: served(team.http, team.name)["deep"] == pytest.approx(0.99))
     assert max(report["arms"], key=lambda arm: arm["impressions"])["name"] == "deep"
     assert report["clicks_gained"] > 0
 
@@ -56,7 +57,7 @@ def test_a_daily_cycle_that_fools_the_textbook_rule_does_not_fool_the_evaluator(
     assert textbook["worse"] > 0.99
 
     team.apply(arms=["worse", "better"])
-    wait_for(lambda: team.select(1)[0]["arm"] == "better")
+    team.report_when(winner="better")
     alert = team.alert("stopped")
     assert alert["winner"] == "better"
     assert alert["evidence"]["lift"] == pytest.approx(0.3, abs=0.08)

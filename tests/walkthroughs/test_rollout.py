@@ -26,7 +26,7 @@ def test_a_shadow_launch_learns_from_their_split_and_serves_only_the_control(tea
     assert "moves no traffic" in team.alert("stopped")["message"]
 
     team.apply(**shadow | {"mode": "serve"})
-    assert served(team.http, team.name) == {"new": 1}
+    assert served(team.http, team.name)["new"] == 0.99  # The control is still watched.
 
 
 def test_a_new_model_ramps_up_to_its_cap_and_waits_for_an_operator(team):
@@ -51,7 +51,7 @@ def test_a_new_model_ramps_up_to_its_cap_and_waits_for_an_operator(team):
     assert served(team.http, team.name) == pytest.approx({"old": 0.8, "new": 0.2})
 
     team.run("stop")
-    assert served(team.http, team.name) == {"new": 1}
+    assert served(team.http, team.name)["new"] == 0.99
     team.report_when(state="stopped", winner="new", stop_reason="pbest")
     history = adpick_json(team.settings, "history", team.name)["history"]
     assert [(each["revision"], each["action"]) for each in history] == list(

@@ -25,7 +25,7 @@ FORMAT = {
     "clicks_map": "decision_id=request_id+imp_id",
     "clicks_filter": "type=click",
 }
-OTHER_TRAFFIC = 120  # Records in each batch.
+OTHER_TRAFFIC = 100  # Records in each batch.
 
 
 def batch(label, model):
@@ -39,7 +39,6 @@ def batch(label, model):
         yield {"type": "bid", "req": {"id": request}}
         if number % 5 == 0:
             yield {"type": "click", "request_id": request, "imp_id": 2}
-    yield from [b"\x00not JSON"] * 20
 
 
 @pytest.fixture
@@ -104,15 +103,18 @@ def test_their_history_counts_on_topics_made_as_printed_and_their_topic_is_left_
         created.result(TIMEOUT_S)
 
     with launched(theirs, tmp_path) as http:
-        publish(theirs.kafka, theirs.clicks_topic, [{"type": "view", "req": {"id": "no-slot"}}])
+        bad = [{"type": "view", "req": {"id": "no-slot"}}, b"\x01not JSON"]
+        publish(theirs.kafka, theirs.clicks_topic, bad)
         decision = http.post("/v1/select", json={"experiment": "home"}).json()
         http.post("/v1/events", json={"impressions": [decision]}).raise_for_status()
-        expected = {"counted": 221, "ignored": 2 * OTHER_TRAFFIC, "rejected": 1, "read": 462}
+        expected = {"counted": 221, "ignored": 2 * OTHER_TRAFFIC, "rejected": 2, "read": 423}
         wait_for(lambda: expected.items() <= http.get("/v1/accounting").json().items())
         assert counts(http, "home") == {"a": (101, 10), "b": (100, 10), "c": (0, 0)}
-        (letter,) = wait_for(lambda: read_topic(theirs.kafka, Topics(theirs).dead_letters))
+        letters = read_topic(theirs.kafka, Topics(theirs).dead_letters)
 
-    assert letter["message"] == "no decision_id at req.id+imp.id"
+    messages = {each["reason"]: each["message"] for each in letters}
+    assert messages.pop("invalid_json")
+    assert list(messages.values()) == ["no decision_id at req.id+imp.id"]
     assert len(read_topic(theirs.kafka, Topics(theirs).own_impressions)) == 1
     existing = admin.list_topics(timeout=TIMEOUT_S).topics
     assert {name for name in existing if name.startswith(theirs.prefix)} == {t.topic for t in ours}

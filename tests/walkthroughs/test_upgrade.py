@@ -122,7 +122,8 @@ def test_a_rolling_restart_with_new_tokens_fails_no_request_and_miscounts_no_eve
 def test_in_a_redis_outage_a_server_starts_from_its_file_and_workers_report_a_stall(fleet, stack):
     def stalled(worker):
         with fleet.client(worker) as http:
-            reply = http.get("/healthz")
+            assert http.get("/healthz").is_success  # A restart would not help.
+            reply = http.get("/readyz")
         assert reply.is_success != bool(reply.json()["stalled"])
         return reply.json()["stalled"]
 
@@ -132,7 +133,7 @@ def test_in_a_redis_outage_a_server_starts_from_its_file_and_workers_report_a_st
             fleet.show_ads(server)
         fleet.wait_until_counted()
         wait_for(lambda: served(http, "home").get("good", 0) > 0.9)
-        assert [stalled(worker) for worker in fleet.workers] == [[], []]
+        wait_for(lambda: not any(map(stalled, fleet.workers)))
 
         fleet.redis.signal(signal.SIGSTOP)
         server.stop()
@@ -143,7 +144,8 @@ def test_in_a_redis_outage_a_server_starts_from_its_file_and_workers_report_a_st
         fleet.show_ads(server)
 
         # Neither an idle intake nor an idle worker is a stalled one.
-        wait_for(lambda: [stalled(each) for each in fleet.workers] == [["fold"]] * 2, 120)
+        wait_for(lambda: all("fold" in stalled(each) for each in fleet.workers), 120)
+        assert not any("intake" in stalled(each) for each in fleet.workers)
         assert stalled(stack.worker) == []
 
     fleet.redis.signal(signal.SIGCONT)
