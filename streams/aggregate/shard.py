@@ -39,8 +39,10 @@ class Shard:
         self.head, stored, orphans = await self._store.progress(rebuilding)
         self.offset = self.head.offset  # Of the next block to apply.
         check_owner(self.head, await self._control.installation())
+        counted = [number for number, _ in await self._store.changed(0)]
         await self._control.catch_up()  # Its rows may name experiments that we have not yet read.
-        experiments = self._control.numbered
+        experiments, self._changes_seen = self._control.numbered, self._control.count
+        self._to_free = [n for n in counted if self._is_deleted(n)]
         if self.head.has_old_rows:
             self.head = await self._store.upgrade(self.head, experiments)
         self._join = Join(experiments, Watermarks.decode(stored), self.head.accounting, orphans)
@@ -53,7 +55,9 @@ class Shard:
     async def apply(self, records: Sequence[ConsumerRecord], letters_from: int = 0) -> None:
         """In memory only. Blocks before `letters_from` have had their dead letters published."""
         for record in records:
-            if block := await self._decode(record):
+            block = await self._decode(record)
+            self._follow_changes()
+            if block:
                 letters = self._join.apply(block)
                 self._letters += letters if record.offset >= letters_from else []
             self.offset = record.offset + 1
@@ -73,16 +77,17 @@ class Shard:
             await retry_forever("letters", partial(self._publisher.dead_letters, letters))
         await retry_forever("commit", lambda: self._store.commit(self.head, head, update))
         self.head, self._letters = head, []
-        await self._merge_rows()
+        await self._tidy_rows()
         return {number: rows.size for number, rows in update.rows.items()}
 
     async def _decode(self, record: ConsumerRecord) -> Block | None:
         control = self._control
         try:
             block = blocks.decode(record.value or b"")
-            if not control.numbered.keys() >= (numbers := blocks.experiment_numbers(block)):
+            unknown = [n for n in blocks.experiment_numbers(block) if n not in control.numbered]
+            if any(number not in control.deleted for number in unknown):
                 await control.catch_up()
-            if not control.numbered.keys() >= numbers:
+            if any(number > control.highest_number for number in unknown):
                 raise BadBlock("it names an experiment that the control topic lacks")
         except NewerBlock:
             raise AdpickError(f"{record.topic} was written by a newer adpick: upgrade") from None
@@ -92,10 +97,23 @@ class Shard:
             return None
         return block
 
-    async def _merge_rows(self) -> None:
-        if numbers := self._store.overgrown():
-            experiments = [self._control.numbered[number] for number in numbers]
-            try:
-                await self._store.merge(self.head, experiments)
-            except (Unavailable, HeadMoved) as error:
-                log.warning("could not merge rows; the next commit will", cause=repr(error))
+    def _is_deleted(self, number: int) -> bool:
+        return number <= self._control.highest_number and number not in self._control.numbered
+
+    def _follow_changes(self) -> None:
+        for experiment in self._control.changed_since(self._changes_seen):
+            self._join.definitions.forget(experiment.number)
+            self._to_free += [experiment.number] * experiment.deleted
+        self._changes_seen = self._control.count
+
+    async def _tidy_rows(self) -> None:
+        """Frees those of deleted experiments, and merges those that have grown."""
+        known = self._control.numbered
+        try:
+            await self._store.free(self._to_free)
+            self._to_free = []
+            await self._store.merge(
+                self.head, [known[number] for number in self._store.overgrown() if number in known]
+            )
+        except (Unavailable, HeadMoved) as error:
+            log.warning("could not tidy rows; the next commit will", cause=repr(error))

@@ -1,5 +1,6 @@
 """What encoding needs to know of each experiment."""
 
+import math
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -28,6 +29,10 @@ class Entry:
         self.arms: dict[str | int, int] = {
             arm.name: first | position | (arm_tag(self.name, arm.name) & 0xFFFF) << 32 | live << 48
             for position, arm in enumerate(experiment.arms)
+        }
+        # Of arms that took a retired one's position. What is older would be taken for that one's.
+        self.since_ms = {
+            self.arms[arm.name]: math.ceil(arm.since) * 1000 for arm in experiment.arms if arm.since
         }
 
     @cached_property
@@ -64,5 +69,8 @@ class Catalog(dict[str | int, Entry]):
     def learn(self, experiments: Iterable[Experiment]) -> None:
         for experiment in experiments:
             self.pop(experiment.name, None)
+            if experiment.deleted:
+                self._experiments.pop(experiment.name, None)
+                continue
             self._experiments[experiment.name] = experiment
             self.longest_window_ms = max(self.longest_window_ms, window_ms(experiment))

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,9 +16,9 @@ from selector.kafka.topics import MAX_BLOCK_BYTES
 from selector.settings import Settings
 from streams import blocks
 from streams.blocks import Block, Source
+from streams.intake.adoption import adopt_all
 from streams.intake.encoder import Catalog, Encoder, Record
 
-_NOT_DEFINED = ("unknown_experiment", "unknown_arm")
 _RECORDS_PER_TURN = 500  # A millisecond or two of encoding.
 
 
@@ -33,9 +33,9 @@ def new_block(settings: Settings, **fields: object) -> Block:
     return replace(Block(format=blocks.FORMAT, sent_ms=sent_ms, grace_ms=grace_ms), **fields)
 
 
-async def encode(catalog: Catalog, template: Block, batches: Sequence[Batch]) -> Encoder:
+async def encode(catalog: Catalog, template: Block, batches: Sequence[Batch], refusals: Mapping[str, str] = {}) -> Encoder:
     """Yields to the event loop often, or the other stages' Redis calls would wait out a round."""
-    encoder = Encoder(catalog, replace(template, sources=[b.source for b in batches]))
+    encoder = Encoder(catalog, replace(template, sources=[b.source for b in batches]), refusals)
     for index, batch in enumerate(batches):
         for start in range(0, len(batch.records), _RECORDS_PER_TURN):
             encoder.add(index, batch.read, batch.records[start : start + _RECORDS_PER_TURN])
@@ -50,18 +50,24 @@ class Dispatcher:
     control: ControlLog
     publisher: Publisher
 
+    async def encode(self, template: Block, batches: Sequence[Batch]) -> Encoder:
+        """An unknown name may have been defined a moment ago, or may match a template."""
+        known = self.control.count
+        encoder = await encode(self.catalog, template, batches)
+        if encoder.lacking:
+            await self.control.catch_up()
+            refusals = await adopt_all(self.control, encoder.lacking)
+            if refusals or self.control.count > known:
+                encoder = await encode(self.catalog, template, batches, refusals)
+        return encoder
+
     async def send(self, template: Block, batches: Sequence[Batch]) -> None:
         """Returns once Kafka has it all.
 
         A shard gets one block at a time. It skips every offset below those that it has seen, so a
         block that overtook an earlier one would make it lose the earlier one's rows.
         """
-        known = len(self.control.changes)
-        encoder = await encode(self.catalog, template, batches)
-        if any(reject.reason in _NOT_DEFINED for reject in encoder.rejects):
-            await self.control.catch_up()  # It may have been created a moment ago.
-            if len(self.control.changes) > known:
-                encoder = await encode(self.catalog, template, batches)
+        encoder = await self.encode(template, batches)
         shards = (await self.control.installation()).shards
         messages = [
             Message(self.topic, blocks.encode(each), partition=shard)

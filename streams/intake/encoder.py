@@ -1,7 +1,7 @@
 """Validates records and encodes one block for each shard."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -45,10 +45,13 @@ class Record:
 
 
 class Encoder:
-    """Encodes one round of records. `template` gives the time, the grace and the sources."""
+    """Encodes one round of records. `template` gives the time, the grace and the sources.
 
-    def __init__(self, catalog: Catalog, template: Block) -> None:
-        self._catalog, self._template = catalog, template
+    `refusals` says, by experiment, why it or some of its arms could not be created.
+    """
+
+    def __init__(self, catalog: Catalog, template: Block, refusals: Mapping[str, str] = {}) -> None:
+        self._catalog, self._template, self._refusals = catalog, template, refusals
         self._now_ms, self._grace_ms = template.sent_ms, template.grace_ms
         self._latest_ms = template.sent_ms + template.grace_ms + _CLOCK_SKEW_MS
         self._impressions: dict[int, Staged] = defaultdict(Staged)
@@ -56,7 +59,7 @@ class Encoder:
         self._texts: list[tuple[bytes, bytes]] = []  # Each event's record, and its plain JSON.
         self._skipped: list[bytes] = []
         self.rejects: list[Reject] = []
-        self.lacking: dict[str, set[str]] = defaultdict(set)  # Unknown arms, by experiment.
+        self.lacking: dict[str, dict[str, None]] = defaultdict(dict)  # Unknown arms, in order.
 
     def add(self, source: int, read: Reader, records: Iterable[Record]) -> None:
         now_ms, add_impression = self._now_ms, self._add_impression
@@ -104,7 +107,9 @@ class Encoder:
             raise _RejectedImpression(_future(ts_ms), event, entry)
         if at_ms > self._now_ms:
             at_ms = self._now_ms
-        if at_ms - ts_ms > entry.window_ms + self._grace_ms:
+        if at_ms - ts_ms > entry.window_ms + self._grace_ms or (
+            entry.since_ms and ts_ms < entry.since_ms.get(arm, 0)
+        ):
             self._skipped.append(pack_skipped(source, offset, True, arm & 0xFFFF_FFFF))
             return
         text, unit, probability = str(event.decision_id), event.unit, event.probability
@@ -150,15 +155,17 @@ class Encoder:
 
     def _find(self, event: Impression) -> tuple[Entry, int]:
         """The slow path: a name was sent as a number, or is unknown."""
-        entry = self._catalog.find(str(event.experiment))
+        entry = self._catalog.find(name := str(event.experiment))
         if entry is None:
-            cause = BadEvent(f"there is no experiment {event.experiment!r}", "unknown_experiment")
+            message, reason = f"there is no experiment {event.experiment!r}", "unknown_experiment"
         elif (arm := entry.arms.get(str(event.arm))) is None:
-            cause = BadEvent(f"{entry.name} has no arm {event.arm!r}", "unknown_arm")
+            message, reason = f"{name} has no arm {event.arm!r}", "unknown_arm"
         else:
             return entry, arm
-        self.lacking[str(event.experiment)].add(str(event.arm))
-        raise _RejectedImpression(cause, event, entry)
+        self.lacking[name][str(event.arm)] = None
+        if refusal := self._refusals.get(name):
+            message += f", and its template refused: {refusal}"
+        raise _RejectedImpression(BadEvent(message, reason), event, entry)
 
     def _add_event(
         self, source: int, offset: int, at_ms: int, event: Click | OutcomeEvent, record: bytes

@@ -13,16 +13,25 @@ from selector.store.counts.spans import Spans, in_periods
 
 def current(experiment: Experiment, shards: Sequence[Stored]) -> Sequence[Stored]:
     """Without the rows that will never count again."""
-    if experiment.options.features and any(arm.retired for arm in experiment.arms):
+    fitted = bool(experiment.options.features)
+    if any(arm.since or (fitted and arm.retired) for arm in experiment.arms):
         return [_current(experiment, each) for each in shards]
     return shards
 
 
 def _current(experiment: Experiment, stored: Stored) -> Stored:
-    """A retired arm keeps its counts, but not its large sums over the features."""
-    retired = [row for row, arm in enumerate(experiment.arms) if arm.retired]
+    """An arm that took another's position has none of its rows, as an arm or as a rival.
+
+    A retired arm keeps its counts, but not its large sums over the features.
+    """
     rows, dense = _decode(experiment, stored)
-    return Stored(rows.tobytes(), dense.compress(~np.isin(dense["arm"], retired)).tobytes())
+    since, arms = np.zeros(table.HOLDOUT + 1), experiment.arms
+    since[: len(arms)] = [arm.since for arm in arms]
+    rivals = np.where(table.kinds(rows) == Kind.PAIR, table.groups(rows), table.HOLDOUT)
+    rows = rows.compress(rows["start"] >= np.maximum(since[rows["arm"]], since[rivals]))
+    if experiment.options.features:
+        since[[row for row, arm in enumerate(arms) if arm.retired]] = np.inf
+    return Stored(rows.tobytes(), dense.compress(dense["start"] >= since[dense["arm"]]).tobytes())
 
 
 def counted(experiment: Experiment, shards: Sequence[Stored]) -> Sequence[Stored]:

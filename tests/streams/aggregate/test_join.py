@@ -3,6 +3,7 @@ import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from selector.events.mapping import read_impression
 from selector.policy.units import held_out
@@ -187,3 +188,29 @@ def test_of_copies_on_two_partitions_in_one_round_the_earlier_wins(shard):
         encoder.add(source, read_impression, [record])
     shard.apply(*encoder.blocks(1))
     assert shard.totals == ([1, 0], [0, 0])
+
+
+def test_the_clicks_of_a_deleted_experiment_are_ignored(shard):
+    shard.send(impression(1))
+    del shard.experiments[1]
+    shard.join.definitions.forget(1)
+    shard.send(click(1))
+    assert shard.dispositions == {"counted": 1, "ignored": 1}
+
+
+@pytest.mark.parametrize("merges", [False, True])
+def test_an_arm_that_takes_a_retired_ones_position_has_nothing_of_that_ones(shard, merges):
+    paired = {"arm": "a", "rival": "b", "rival_weight": 0.5}
+    shard.send(*(impression(n, arm="b") for n in range(100)), impression("p", **paired), click("p"))
+    first, old = shard.experiments[1].arms
+    arms = first, replace(old, name="c", since=NOW + 4.5)
+    shard.experiments[1] = replace(shard.experiments[1], arms=arms)
+    shard.catalog.learn(shard.experiments.values())
+    later = NOW + 5
+    shown = impression("early", NOW + 4, "c"), impression("new", later, "c")
+    shard.send(*shown, click(1, later), click("new", later), at=later)
+    if merges:
+        shard.merge()
+    assert shard.totals == ([1, 1], [1, 1]) and shard.dispositions["late"] == 1
+    assert shard.tally.counts[0, :, 0].tolist() == [1, 1]
+    assert shard.tally.outcomes["click"].pairs is None
