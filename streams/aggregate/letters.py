@@ -54,6 +54,7 @@ class Letters(list[DeadLetter]):
             text=reject.original[:_TEXT_BYTES].decode(errors="replace"),
             rebuilt=rebuilt,
             counted=counted,
+            item=reject.item,
         )
         self.append(letter)
 
