@@ -42,7 +42,8 @@ class Shard:
         counted = [number for number, _ in await self._store.changed(0)]
         await self._control.catch_up()  # Its rows may name experiments that we have not yet read.
         experiments, self._changes_seen = self._control.numbered, self._control.count
-        self._to_free = [n for n in counted if self._is_deleted(n)]
+        highest = self._control.highest_number
+        self._to_free = [n for n in counted if n not in experiments and n <= highest]
         if self.head.has_old_rows:
             self.head = await self._store.upgrade(self.head, experiments)
         self._join = Join(experiments, Watermarks.decode(stored), self.head.accounting, orphans)
@@ -96,9 +97,6 @@ class Shard:
             await self._alerter.send("bad_block", f"Skipped {place}: {error}")
             return None
         return block
-
-    def _is_deleted(self, number: int) -> bool:
-        return number <= self._control.highest_number and number not in self._control.numbered
 
     def _follow_changes(self) -> None:
         for experiment in self._control.changed_since(self._changes_seen):

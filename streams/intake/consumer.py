@@ -25,6 +25,7 @@ from selector.store.store import Store
 from streams.alerter import Alerter
 from streams.group import STUCK_AFTER_S, Rebalanced, join_group
 from streams.health import INTAKE, WorkerHealth
+from streams.intake.bare_records import hand_out_bare_records
 from streams.intake.dispatch import Batch, Dispatcher, new_block
 from streams.intake.inputs import EPOCH_NOTE, InputPartition, partitions_read
 
@@ -64,6 +65,7 @@ class Intake:
             open_cluster(self.settings) as self._cluster,
             join_group(self.settings, group, topics, **_fetch_options(shards)) as self._member,
         ):
+            hand_out_bare_records(self._member.consumer)
             while True:
                 with contextlib.suppress(Rebalanced):
                     await self._take(await self._member.assignment())

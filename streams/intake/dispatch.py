@@ -33,7 +33,9 @@ def new_block(settings: Settings, **fields: object) -> Block:
     return replace(Block(format=blocks.FORMAT, sent_ms=sent_ms, grace_ms=grace_ms), **fields)
 
 
-async def encode(catalog: Catalog, template: Block, batches: Sequence[Batch], refusals: Mapping[str, str] = {}) -> Encoder:
+async def encode(
+    catalog: Catalog, template: Block, batches: Sequence[Batch], refusals: Mapping[str, str] = {}
+) -> Encoder:
     """Yields to the event loop often, or the other stages' Redis calls would wait out a round."""
     encoder = Encoder(catalog, replace(template, sources=[b.source for b in batches]), refusals)
     for index, batch in enumerate(batches):

@@ -77,10 +77,8 @@ def test_a_leader_that_collapses_loses_its_traffic_with_an_alert(team, stop_thre
     wait_for(lambda: served(team.http, team.name)["leader"] > 0.95)
 
     collapsed, split = rates | {"leader": 0.02}, {"leader": 3960, "rival": 40}
-    first, *later = minutes(2, count=5)
-    team.send(*team.traffic([first], split, collapsed))
+    team.send(*team.traffic(minutes(2, count=5), split, collapsed))
     assert team.alert("click_drop")["arm"] in ("leader", None)  # It is nearly all the traffic.
-    team.send(*team.traffic(later, split, collapsed))
     assert "rival" in team.alert("reopened")["message"]
     wait_for(lambda: served(team.http, team.name).get("rival", 0) > 0.9)
 

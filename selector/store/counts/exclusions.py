@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from selector.bandit.arrays import Flags
+from selector.bandit.arrays import Flags, Floats, Ints
 from selector.experiments.experiment import Experiment
 from selector.store.counts import rows as table
 from selector.store.counts.rows import Kind, Rows, Stored
@@ -27,11 +27,17 @@ def _current(experiment: Experiment, stored: Stored) -> Stored:
     rows, dense = _decode(experiment, stored)
     since, arms = np.zeros(table.HOLDOUT + 1), experiment.arms
     since[: len(arms)] = [arm.since for arm in arms]
-    rivals = np.where(table.kinds(rows) == Kind.PAIR, table.groups(rows), table.HOLDOUT)
-    rows = rows.compress(rows["start"] >= np.maximum(since[rows["arm"]], since[rivals]))
+    rivals: Ints = np.where(table.kinds(rows) == Kind.PAIR, table.groups(rows), table.HOLDOUT)
+    rows = rows.compress(_after(rows, since, table.positions(rows)) & _after(rows, since, rivals))
     if experiment.options.features:
         since[[row for row, arm in enumerate(arms) if arm.retired]] = np.inf
-    return Stored(rows.tobytes(), dense.compress(dense["start"] >= since[dense["arm"]]).tobytes())
+    dense = dense.compress(_after(dense, since, table.positions(dense)))
+    return Stored(rows.tobytes(), dense.tobytes())
+
+
+def _after(rows: Rows, since: Floats, arms: Ints) -> Flags:
+    bounds: Floats = since[arms]
+    return np.asarray(rows["start"] >= bounds)
 
 
 def counted(experiment: Experiment, shards: Sequence[Stored]) -> Sequence[Stored]:
