@@ -31,6 +31,7 @@ from streams.group import STUCK_AFTER_S, Member, Rebalanced, join_group
 from streams.health import AGGREGATOR, WorkerHealth
 
 _FETCH = {"max_partition_fetch_bytes": 4 * 2**20, "fetch_max_wait_ms": 500}  # Four full blocks.
+_BLOCKS_PER_ROUND = 200  # So that a backlog of small blocks is committed as it goes.
 _ROW_BYTES_PER_S = 10_000_000  # A budget for writes to Redis, which spaces large commits out.
 _LONGEST_WAIT_S = 0.75  # Between commits, so that a click still counts within a second.
 _REPORT_S = 5  # Between updates of the lag: more often than Prometheus usually scrapes.
@@ -107,7 +108,7 @@ class Aggregator:
         commit_at = reported_at = moved_at = time.monotonic()
         while True:
             wait_s = commit_at - time.monotonic() if self._uncommitted() else 1
-            fetched = await member.poll(max(wait_s, 0))
+            fetched = await member.poll(max(wait_s, 0), _BLOCKS_PER_ROUND)
             for partition in fetched.keys() & self._shards.keys():
                 await self._shards[partition].apply(fetched[partition])
             now = time.monotonic()

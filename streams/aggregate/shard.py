@@ -1,5 +1,6 @@
 """A shard on the worker that owns it: the join in memory, kept in step with Redis."""
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
 
@@ -62,6 +63,7 @@ class Shard:
                 letters = self._join.apply(block)
                 self._letters += letters if record.offset >= letters_from else []
             self.offset = record.offset + 1
+            await asyncio.sleep(0)  # A backlog must not hold up heartbeats and probes.
 
     async def commit(self, rebuilding: bool = False) -> dict[int, int]:
         """Returns the bytes added, by experiment. Dead letters go first, so no crash loses them."""
