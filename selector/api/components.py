@@ -12,6 +12,7 @@ import structlog
 
 from selector.api.access import Tokens
 from selector.api.admin_service import AdminService
+from selector.api.adoption import Adopter
 from selector.api.metrics import ServerMetrics
 from selector.api.reporter import Reporter
 from selector.api.select_service import SelectService
@@ -28,6 +29,7 @@ from selector.store.store import Store
 
 log = structlog.get_logger()
 
+_TEMPLATES_S = 1  # For Kafka to give the templates at start-up, and take their changes at the end.
 _PATIENCE_S = 5  # For a job to finish or end, and between restarts, so that the log stays readable.
 
 
@@ -48,10 +50,11 @@ class Components:
         self.tokens = Tokens(settings)
         self.metrics = ServerMetrics()
         self.snapshot = Snapshot()
-        self.select_service = SelectService(self.snapshot, self.metrics)
         self.store = Store(settings)
         self.publisher = Publisher(settings)
         self.control = ControlLog(settings, partial(self.snapshot.update_experiments, shared=True))
+        self.adopter = Adopter(self.snapshot, self.control)
+        self.select_service = SelectService(self.snapshot, self.adopter, self.metrics)
         self.refresher = Refresher(self.snapshot, self.store)
         self.reporter = Reporter(self.store)
         self.admin = AdminService(self.control, self.store)
@@ -73,6 +76,7 @@ class Components:
             stack.callback(self.metrics.flush)
             for job in jobs:
                 stack.push_async_callback(_cancel, asyncio.create_task(_keep_running(job)))
+            stack.push_async_callback(self.adopter.drain, _TEMPLATES_S)
             await self._provision(stack)
             await self._serve_grpc(stack)
             gc.freeze()  # A full collection of everything imported would stall requests.
@@ -83,8 +87,8 @@ class Components:
         set_up = retry_forever("set-up", lambda: provision(self.control, self.store))
         task = asyncio.create_task(set_up)
         stack.push_async_callback(_cancel, task)
-        if self.snapshot.ready and not self.snapshot.experiments:
-            await asyncio.wait([task], timeout=_PATIENCE_S)
+        is_new = self.snapshot.ready and not self.snapshot.experiments
+        await asyncio.wait([task], timeout=_PATIENCE_S if is_new else _TEMPLATES_S)
 
     async def _serve_grpc(self, stack: contextlib.AsyncExitStack) -> None:
         host, port, shared = self._options.host, self._options.grpc_port, self._options.workers > 1

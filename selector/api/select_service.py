@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence, Sized
 from time import perf_counter
 from typing import NamedTuple
 
+from selector.api.access import Caller
+from selector.api.adoption import Adopter
 from selector.api.metrics import ServerMetrics
 from selector.api.snapshot.memory import Snapshot
 from selector.errors import AdpickError, ErrorReply, TooLarge
@@ -39,32 +41,35 @@ class TimeSlice:
 
 
 class SelectService:
-    def __init__(self, snapshot: Snapshot, metrics: ServerMetrics) -> None:
+    def __init__(self, snapshot: Snapshot, adopter: Adopter, metrics: ServerMetrics) -> None:
         self._snapshot = snapshot
+        self._adopter = adopter
         self._policies = snapshot.policies
         self._decisions = metrics.decisions
         self._count_error = metrics.count_error
 
-    def select(self, request: SelectRequest) -> Decision:
-        decision = self._policy(request).select(request)
+    def select(self, request: SelectRequest, caller: Caller) -> Decision:
+        decision = self._policy(request, caller).select(request)
         self._decisions[decision.experiment] += 1
         return decision
 
-    async def answer[T](self, codec: Codec[T], message: T) -> Decision:
+    async def answer[T](self, codec: Codec[T], message: T, caller: Caller) -> Decision:
         if codec.size(message) <= LARGE_BYTES:
-            return self.select(codec.read(message))
+            return self.select(codec.read(message), caller)
         request = await asyncio.to_thread(codec.read, message)
-        decision = await asyncio.to_thread(self._policy(request).select, request)
+        decision = await asyncio.to_thread(self._policy(request, caller).select, request)
         self._decisions[decision.experiment] += 1
         return decision
 
-    async def answer_batch[T](self, codec: Codec[T], messages: Sequence[T]) -> list[bytes]:
+    async def answer_batch[T](
+        self, codec: Codec[T], messages: Sequence[T], caller: Caller
+    ) -> list[bytes]:
         """In the order of the messages, with an error in place of each that failed."""
         check_batch(messages)
         replies, room, time_slice = [], MAX_BATCH_REPLY_BYTES, TimeSlice()
         for message in messages:
             try:
-                reply = codec.write(message, await self.answer(codec, message))
+                reply = codec.write(message, await self.answer(codec, message, caller))
             except AdpickError as error:
                 reply = codec.write(message, self._count_error(error))
             replies.append(reply)
@@ -73,9 +78,28 @@ class SelectService:
             await time_slice.pause_if_over()
         return replies
 
-    def _policy(self, request: SelectRequest) -> Policy:
-        name = request.experiment
-        return self._policies.get(name) or self._snapshot.policy(str(name))
+    def _policy(self, request: SelectRequest, caller: Caller) -> Policy:
+        name, arms = request.experiment, request.arms
+        if caller.experiments is not None:
+            caller.require(str(name))
+        policy = self._policies.get(name)
+        if policy and not (arms and policy.lacking(arms)):
+            return policy
+        return self._adopting(str(name), arms or (), caller)
+
+    def _adopting(self, name: str, arms: Sequence[str | int], caller: Caller) -> Policy:
+        """Arms that a template refuses fail the request only if no other can serve it."""
+        adopter, snapshot = self._adopter, self._snapshot
+        try:
+            policy = adopter.adopt(name, arms, caller.name)
+        except AdpickError as error:
+            policy = adopter.provisional(name)
+            if policy is None and name in snapshot.experiments:
+                policy = snapshot.policy(name)
+            if policy is None or len(policy.lacking(arms)) == len(arms):
+                raise
+            self._count_error(error)
+        return policy or adopter.provisional(name) or snapshot.policy(name)
 
 
 def check_batch(*lists: Sized) -> None:

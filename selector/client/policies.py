@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from itertools import batched, islice
 
 import msgspec
@@ -37,7 +36,8 @@ class Entry:
     name: str
     policy: Policy | None = None
     etag: str = ""
-    refusal: AdpickError | None = None  # Why there is no policy.
+    refusal: AdpickError | None = None  # Why there is no policy, or it lacks arms.
+    templated: bool = False
     fetches: int = 0
     used: bool = True  # Since the last poll, which turns it into a time.
     used_at: float = 0.0
@@ -50,14 +50,23 @@ class Entry:
         """Behind a balancer, the server that answers may lag the one that answered last."""
         if self.policy is None or update.document.recency >= self.policy.document.recency:
             self.policy, self.etag = Policy(update.document), update.etag
-            if not update.document.archived:
-                self.asked.difference_update(arm.name for arm in update.document.arms)
+            names = [] if update.document.archived else [arm.name for arm in update.document.arms]
+            self.asked.difference_update(names)
+            if not update.etag:  # It is provisional, so they are asked for until they are stored.
+                self.wanted.update(dict.fromkeys(names))
 
-    def refuse(self, error: AdpickError) -> None:
-        """A policy that serves stays: this server may not have heard of it yet."""
-        self.refusal = error
-        if self.policy and self.policy.document.archived:
+    def forget(self, refused: bool) -> None:
+        """A policy that serves stays unless refused: this server may not have heard of it yet."""
+        if self.policy and (refused or self.policy.document.archived):
             self.policy, self.etag = None, ""
+
+    def lacking(self, arms: Sequence[str | int]) -> list[str]:
+        return self.policy.lacking(arms) if self.policy else list(map(str, arms))
+
+    def want(self, arms: list[str]) -> bool:
+        """Notes them for the next request. True if the server was never asked for one."""
+        self.wanted.update(dict.fromkeys(islice(arms, max(MAX_ARMS - len(self.wanted), 0))))
+        return any(name not in self.asked and _is_name(name) for name in arms)
 
     def take_wanted(self) -> list[str | int]:
         wanted, self.wanted = self.wanted, {}
@@ -75,7 +84,6 @@ class PolicyCache:
         self._kept = dict.fromkeys(kept)
         self._refresh_s = refresh_s
         self._idle_s = idle_s
-        self._patterns: list[str] = []  # Of the server's templates.
         self._failure: AdpickError | None = None
         self._confirmed_at = time.monotonic()
         self.start(connection)
@@ -109,8 +117,10 @@ class PolicyCache:
         if entry is None:
             return None
         entry.used = True
-        if self._patterns and arms and self._wants_new_arms(entry, arms) and not self._failure:
-            return None
+        if entry.templated and arms and (lacking := entry.lacking(arms)):
+            if entry.want(lacking) and not self._failure:
+                return None
+            return self._answer(entry, arms)
         return entry.policy or (None if entry.fetches < _FETCHES else self._answer(entry))
 
     def fetch(self, name: str, arms: Arms) -> Policy:
@@ -122,9 +132,9 @@ class PolicyCache:
             if policy := self.held(name, arms):
                 return policy
             if not self._failure:
-                entry.wanted.update(dict.fromkeys(map(str, arms or ())))
+                entry.wanted = dict.fromkeys(map(str, arms or ()))
                 self._try_update(entry)
-        return self._answer(entry)
+        return self._answer(entry, arms)
 
     def _entry(self, name: str) -> Entry:
         if self._closed.is_set():
@@ -133,19 +143,13 @@ class PolicyCache:
             raise _unknown(name)
         return self.entries.setdefault(name, Entry(name))
 
-    def _answer(self, entry: Entry) -> Policy:
-        if policy := entry.policy:
+    def _answer(self, entry: Entry, arms: Arms = None) -> Policy:
+        """Arms that a template refuses fail the request only if no other can serve it."""
+        policy = entry.policy
+        if policy and not (entry.refusal and arms and len(policy.lacking(arms)) == len(arms)):
             return policy
         # Raising the same error again would grow its traceback.
         raise copy.copy(self._failure or entry.refusal or _unknown(entry.name))
-
-    def _wants_new_arms(self, entry: Entry, arms: Sequence[str | int]) -> bool:
-        """Notes the arms that a template may add. True if the server was never asked for one."""
-        lacking = entry.policy.lacking(arms) if entry.policy else list(map(str, arms))
-        if not lacking or not any(fnmatchcase(entry.name, each) for each in self._patterns):
-            return False
-        entry.wanted.update(dict.fromkeys(islice(lacking, max(MAX_ARMS - len(entry.wanted), 0))))
-        return any(name not in entry.asked and _is_name(name) for name in lacking)
 
     def _try_update(self, entry: Entry) -> None:
         try:
@@ -193,14 +197,19 @@ class PolicyCache:
             self._failure = error
             raise
         with self._updating:
-            self._failure, self._patterns = None, updates.templates
-            for name, wanted in arms.items():
-                by_name[name].asked.update(wanted)
+            self._failure, templated = None, set(updates.templated)
+            for name, entry in by_name.items():
+                entry.templated = name in templated
+                if entry.templated:
+                    entry.asked.update(arms.get(name, ()))
+                if refusal := updates.refused.get(name):
+                    entry.refusal = refusal.error()
+                elif name in arms or not entry.templated:
+                    entry.refusal = None
             for update in updates.changed:
                 by_name[update.document.experiment].install(update)
             for name in updates.unknown:
-                refusal = updates.refused.get(name)
-                by_name[name].refuse(refusal.error() if refusal else _unknown(name))
+                by_name[name].forget(name in updates.refused)
 
 
 def _unknown(name: str) -> NotFound:

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from selector.bandit.arrays import Floats
 from selector.bandit.contextual.features import Feature
-from selector.errors import AdpickError
+from selector.errors import AdpickError, ErrorReply
 from selector.limits import MAX_BATCH
 from selector.policy.messages import ArmNames
 
@@ -75,7 +75,7 @@ class PolicyQuery(Struct, omit_defaults=True):
 
 
 class TaggedDocument(Struct):
-    etag: str
+    etag: str  # Empty while a template's change is not yet stored.
     document: PolicyDocument
 
 
@@ -83,6 +83,10 @@ class Refusal(Struct):
     status: int
     code: str
     message: str
+
+    @classmethod
+    def of(cls, error: AdpickError) -> Refusal:
+        return cls(error.status, error.code, ErrorReply.of(error).error.message)
 
     def error(self) -> AdpickError:
         error = AdpickError(self.message, self.code)
@@ -93,5 +97,7 @@ class Refusal(Struct):
 class PolicyUpdates(Struct, omit_defaults=True):
     changed: list[TaggedDocument]
     unknown: list[str]
-    refused: dict[str, Refusal] = {}  # Those of `unknown` that a quota or the token rules out.
-    templates: list[str] = []  # Their patterns. A name that matches one gains the arms it lacks.
+    refused: dict[
+        str, Refusal
+    ] = {}  # Names, or their new arms, that a quota or the token rules out.
+    templated: list[str] = []  # Names that match a template, and so gain the arms they lack.

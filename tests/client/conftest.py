@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from tests.client.live import ADMIN_TOKEN, CLIENT_TOKEN, running_live
+from tests.client.live import ADMIN_TOKEN, CLIENT_TOKEN, TOKENS, running_live
 from tests.support.services import fresh_settings
 
 _numbers = itertools.count()
@@ -10,8 +10,10 @@ _numbers = itertools.count()
 
 @pytest.fixture(scope="package")
 def live(kafka, redis_url, tmp_path_factory):
-    settings = fresh_settings(kafka, redis_url, admin_token=ADMIN_TOKEN, client_token=CLIENT_TOKEN)
-    with running_live(settings, tmp_path_factory.mktemp("stack")) as live:
+    folder = tmp_path_factory.mktemp("stack")
+    (file := folder / "tokens.toml").write_text(TOKENS)
+    tokens = {"admin_token": ADMIN_TOKEN, "client_token": CLIENT_TOKEN, "tokens_file": file}
+    with running_live(fresh_settings(kafka, redis_url, **tokens), folder) as live:
         yield live
 
 

@@ -14,6 +14,8 @@ from tests.support.stack import Stack
 from tests.support.waiting import wait_for
 
 ADMIN_TOKEN, CLIENT_TOKEN = "admin-secret", "client-secret"
+SHOP_TOKEN = "shop-secret"
+TOKENS = f'[tokens.shop]\ntoken = "{SHOP_TOKEN}"\nrole = "client"\nexperiments = "shop-*"'
 
 
 @dataclass(frozen=True)

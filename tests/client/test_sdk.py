@@ -181,7 +181,7 @@ def test_the_rest_of_the_package_does_not_load_the_sdk():
 
 def test_a_wrong_token_is_named_but_never_shown(live, name, caplog):
     with live.client(token="not-the-secret", close_timeout_s=0) as client:
-        with pytest.raises(AdpickError, match="ADPICK_CLIENT_TOKEN") as refused:
+        with pytest.raises(AdpickError, match="token is missing or wrong") as refused:
             client.select(name)
         client.click("x")
     assert (refused.value.status, client.dropped) == (401, 1)

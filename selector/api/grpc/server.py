@@ -14,7 +14,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from selector.api.access import Tokens
+from selector.api.access import Caller, Tokens
 from selector.api.errors import public_error
 from selector.api.grpc.messages import ENTRY, SINGLE, parse
 from selector.api.metrics import ServerMetrics
@@ -58,12 +58,11 @@ class Servicer:
         return grpc.method_handlers_generic_handler(SERVICE_NAME, methods)
 
     async def _call(
-        self, answer: Callable[[bytes], Awaitable[bytes]], body: bytes, context: Context
+        self, answer: Callable[[bytes, Caller], Awaitable[bytes]], body: bytes, context: Context
     ) -> bytes:
         started = time.perf_counter()
         try:
-            self._tokens.check("client", self._authorization(context))
-            reply = await answer(body)
+            reply = await answer(body, self._tokens.check("client", self._authorization(context)))
         except Exception as error:
             await self._refuse(public_error(error), context)
         self._latency.observe(time.perf_counter() - started)
@@ -75,11 +74,11 @@ class Servicer:
         while isinstance(body := await context.read(), bytes):
             started = time.perf_counter()
             try:
-                self._tokens.check("client", authorization)
+                caller = self._tokens.check("client", authorization)
             except AdpickError as error:
                 await self._refuse(error, context)
             try:
-                reply = await self._select(body)
+                reply = await self._select(body, caller)
             except Exception as error:
                 reply = SINGLE.write(
                     pb.SelectRequest(), self._metrics.count_error(public_error(error))
@@ -87,14 +86,14 @@ class Servicer:
             self._latency.observe(time.perf_counter() - started)
             await context.write(reply)
 
-    async def _select(self, body: bytes) -> bytes:
+    async def _select(self, body: bytes, caller: Caller) -> bytes:
         request = parse(pb.SelectRequest, body)
-        return SINGLE.write(request, await self._service.answer(SINGLE, request))
+        return SINGLE.write(request, await self._service.answer(SINGLE, request, caller))
 
-    async def _batch(self, body: bytes) -> bytes:
+    async def _batch(self, body: bytes, caller: Caller) -> bytes:
         """When the deadline passes or the caller leaves, gRPC cancels it at its next pause."""
         requests = parse(pb.SelectBatchRequest, body).requests
-        return b"".join(await self._service.answer_batch(ENTRY, requests))
+        return b"".join(await self._service.answer_batch(ENTRY, requests, caller))
 
     def _authorization(self, context: Context) -> bytes | None:
         if self._tokens.guards("client"):  # Reading a call's metadata is slow.

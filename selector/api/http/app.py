@@ -28,7 +28,7 @@ from selector.settings import Settings
 # No other site may frame the dashboard, or have a reply read as anything but its declared type.
 _HEADERS = {"x-frame-options": "DENY", "x-content-type-options": "nosniff"}
 # The components that a handler may ask for by name.
-_INJECTED = "admin control metrics publisher refresher reporter snapshot store tokens"
+_INJECTED = "admin adopter control metrics publisher refresher reporter snapshot store tokens"
 
 
 def create_app(settings: Settings, options: ServeOptions) -> SelectApp:

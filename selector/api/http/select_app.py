@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from selector.api.access import Tokens, refuse_other_sites
+from selector.api.access import Caller, Tokens, refuse_other_sites
 from selector.api.errors import public_error
 from selector.api.http.bodies import Receive, read_body
 from selector.api.http.select_json import ENTRY, SINGLE, encode, read_batch, read_request
@@ -41,8 +41,8 @@ class SelectApp:
     def select_at_once(self, headers: Headers, body: bytes, started: float) -> bytes | None:
         """The reply to a small POST to SELECT, or None if it must take the way through ASGI."""
         try:
-            self._admit(headers)
-            reply = encode(self._service.select(read_request(body)))
+            caller = self._admit(headers)
+            reply = encode(self._service.select(read_request(body), caller))
         except Exception:  # It will be raised again there, and nothing has been counted.
             return None
         self._latencies[SELECT].observe(time.perf_counter() - started)
@@ -60,20 +60,20 @@ class SelectApp:
         await _respond(send, 200, reply)
         self._latencies[path].observe(time.perf_counter() - started)
 
-    def _admit(self, headers: Headers) -> None:
+    def _admit(self, headers: Headers) -> Caller:
         if not self._tokens.both_set:
             refuse_other_sites(headers)
-        self._tokens.check("client", headers.get(b"authorization"))
+        return self._tokens.check("client", headers.get(b"authorization"))
 
     async def _answer(self, scope: Any, receive: Receive) -> bytes:
         if scope["method"] != "POST":
             raise _WrongMethod(f"{scope['path']} takes POST")
         headers = dict(scope["headers"])
-        self._admit(headers)
+        caller = self._admit(headers)
         body = await read_body(headers, receive)
         if scope["path"] == SELECT:
-            return encode(await self._service.answer(SINGLE, body))
-        entries = await self._service.answer_batch(ENTRY, read_batch(body))
+            return encode(await self._service.answer(SINGLE, body, caller))
+        entries = await self._service.answer_batch(ENTRY, read_batch(body), caller)
         return b'{"decisions":[%b]}' % b",".join(entries)
 
     async def _pass_on(self, scope: Any, receive: Receive, send: Send) -> None:

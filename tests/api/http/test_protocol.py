@@ -10,11 +10,14 @@ import uvicorn
 
 from selector.api import select_service
 from selector.api.access import Tokens
+from selector.api.adoption import Adopter
 from selector.api.http import protocol
 from selector.api.http.select_app import SelectApp
 from selector.api.metrics import ServerMetrics
 from selector.api.select_service import SelectService
 from selector.api.snapshot.memory import Snapshot
+from selector.experiments.templates import Template
+from selector.kafka.control import ControlLog
 from selector.settings import Settings
 from tests.policy.making import experiment
 
@@ -35,7 +38,8 @@ class Site:
         snapshot, self.metrics = Snapshot(), ServerMetrics()
         arms = {"a": {}, "heavy": {"payload": "x" * PAYLOAD_BYTES}}
         snapshot.update_experiments([experiment(arms)])
-        service = SelectService(snapshot, self.metrics)
+        self.snapshot, self.control = snapshot, ControlLog(Settings())  # It never connects.
+        service = SelectService(snapshot, Adopter(snapshot, self.control), self.metrics)
         self.app = SelectApp(service, Tokens(Settings()), self.metrics, self.slow_route)
         self.release = asyncio.Event()
         config = uvicorn.Config(
@@ -123,6 +127,15 @@ async def test_a_plain_select_skips_asgi_and_gets_the_same_reply_and_metrics(sit
 async def test_a_bad_select_is_refused_and_counts_no_decision(site, sent, status):
     got, _, body = await reply((await site.send(sent))[0])
     assert (got, list(body), site.metrics.decisions) == (status, ["error"], {})
+
+
+async def test_a_template_s_select_waits_for_no_kafka_and_obeys_a_change_meanwhile(site):
+    site.control.templates["all"] = Template(name="all", match="*")
+    reader, writer = await site.send(post(body_of(arm="new")))
+    assert (await reply(reader))[2]["arm"] == "new"
+    site.snapshot.update_experiments([experiment(revision=9, archived=True)])
+    writer.write(post(body_of(arm="new")))
+    assert (await reply(reader))[2]["error"]["code"] == "archived"
 
 
 @pytest.mark.parametrize("slice_s", [0, 60])

@@ -1,15 +1,27 @@
 """Policy documents, for clients that choose locally."""
 
-import asyncio
 from typing import Any
 
 from litestar import MediaType, Response, get, post
 from litestar.di import NamedDependency as Inject
 from litestar.params import FromPath
 
+from selector.api.access import Caller
+from selector.api.adoption import Adopter
 from selector.api.http.routes.dependencies import EXPERIMENT, AnyRequest
+from selector.api.select_service import TimeSlice
 from selector.api.snapshot.memory import Snapshot
-from selector.policy.schema import PolicyDocument, PolicyQuery, PolicyUpdates
+from selector.errors import AdpickError
+from selector.policy.document import build_document
+from selector.policy.schema import (
+    PolicyDocument,
+    PolicyQuery,
+    PolicyUpdates,
+    Refusal,
+    TaggedDocument,
+)
+
+_DELETED = '"deleted"'
 
 
 @get(f"{EXPERIMENT}/policy", role="client", response_type=PolicyDocument, cached=True)
@@ -26,17 +38,43 @@ async def policy(
 
 
 @post("/v1/policies", status_code=200, role="client", response_type=PolicyUpdates)
-async def policies(snapshot: Inject[Snapshot], json: Inject[PolicyQuery]) -> dict[str, Any]:
+async def policies(
+    snapshot: Inject[Snapshot],
+    adopter: Inject[Adopter],
+    caller: Inject[Caller],
+    json: Inject[PolicyQuery],
+) -> PolicyUpdates:
     """The documents of many experiments, leaving out those that the client has."""
     snapshot.require_ready()
-    changed, unknown = [], []
+    updates, time_slice = PolicyUpdates([], []), TimeSlice()
     for name, etag in json.etags.items():
-        if name not in snapshot.experiments:
-            unknown.append(name)
-        elif (encoded := snapshot.encoded(name)).etag != etag:
-            changed.append(encoded)
-            await asyncio.sleep(0)  # Building it may have been slow: let other requests run.
-    return {"changed": changed, "unknown": unknown}
+        await time_slice.pause_if_over()
+        try:
+            caller.require(name)
+            if adopter.has_template(name):
+                updates.templated.append(name)
+                adopter.adopt(name, json.arms.get(name, ()), caller.name)
+        except AdpickError as error:
+            updates.refused[name] = Refusal.of(error)
+        if not caller.allows(name):
+            updates.unknown.append(name)
+        elif provisional := adopter.provisional(name):
+            updates.changed.append(TaggedDocument("", provisional.document))
+        else:
+            _add_stored(updates, snapshot, name, etag)
+    return updates
+
+
+def _add_stored(updates: PolicyUpdates, snapshot: Snapshot, name: str, etag: str) -> None:
+    """A client that holds a deleted experiment is first told that it is archived."""
+    changed: list[Any] = updates.changed  # A stored document is sent as it was encoded.
+    if name in snapshot.experiments:
+        if snapshot.etag(name) != etag:
+            changed.append(snapshot.encoded(name))
+    elif (tombstone := snapshot.tombstone(name)) and etag not in ("", _DELETED):
+        changed.append(TaggedDocument(_DELETED, build_document(tombstone, None, 0)))
+    else:
+        updates.unknown.append(name)
 
 
 handlers = [policy, policies]
