@@ -10,10 +10,17 @@ class AdpickError(Exception):
 
     status = 400
     code = "invalid"
+    fields: dict[str, str] | None = None  # What is wrong with each, by its path.
 
     def __init__(self, message: str, code: str | None = None) -> None:
         super().__init__(message)
         self.code = code or self.code
+
+
+class InvalidFields(AdpickError):
+    def __init__(self, message: str, fields: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.fields = fields
 
 
 class NotFound(AdpickError):
@@ -45,9 +52,10 @@ class Unavailable(AdpickError):
     code = "unavailable"
 
 
-class Problem(Struct, gc=False):
+class Problem(Struct, gc=False, omit_defaults=True):
     code: str
     message: str
+    fields: dict[str, str] | None = None
 
 
 class ErrorReply(Struct, gc=False):
@@ -55,4 +63,6 @@ class ErrorReply(Struct, gc=False):
 
     @classmethod
     def of(cls, error: AdpickError) -> ErrorReply:
-        return cls(Problem(error.code, str(error)[:_MAX_MESSAGE_LENGTH]))
+        most = _MAX_MESSAGE_LENGTH
+        fields = error.fields and {path[:most]: text[:most] for path, text in error.fields.items()}
+        return cls(Problem(error.code, str(error)[:most], fields or None))

@@ -24,6 +24,7 @@ MAX_CACHED_PROPENSITIES = (
     200_000  # Probabilities that a process keeps for eligible lists and contexts.
 )
 MAX_EXPERIMENTS = 1_000_000  # Archived ones included.
+MAX_DEFINITIONS = 1000  # In one PUT /v1/experiments.
 MAX_TEMPLATES = 1000
 MAX_REASON_LENGTH = 500
 MAX_LISTED_IMPRESSIONS = 100  # In one record.

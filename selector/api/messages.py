@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from selector.events.schema import Click, Impression, OutcomeEvent
-from selector.experiments.experiment import Experiment, Name
+from selector.experiments.experiment import Name
 from selector.limits import MAX_BATCH
 from selector.policy.messages import Decision, SelectRequest
 
@@ -57,27 +57,6 @@ class OpenSpan(Struct, forbid_unknown_fields=True):
 
     start: Time | None = field(name="from", default=None)
     end: Time | None = field(name="to", default=None)
-
-
-class ChangeResult(Struct):
-    """What a change did, or in a dry run would do. With no `changes`, nothing was written."""
-
-    name: str
-    revision: int
-    changes: list[str]
-    dry_run: bool
-    experiment: Experiment
-
-
-class Revision(Struct):
-    revision: int
-    action: str
-    at: float
-    changes: list[str]
-
-
-class History(Struct):
-    history: list[Revision]
 
 
 class Replicates(Struct):

@@ -1,7 +1,8 @@
 """`adpick apply`."""
 
 import functools
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,50 +10,100 @@ import click
 
 from selector.cli.arguments import connect
 from selector.cli.definitions import read_definitions
-from selector.cli.operate import dry_run_option, print_result
+from selector.cli.operate import dry_run_option, print_result, reason_option
 from selector.cli.options import SERVER, with_settings
 from selector.cli.output import json_option, print_json
 from selector.errors import AdpickError, Unavailable
+from selector.limits import MAX_BODY_BYTES, MAX_DEFINITIONS
 from selector.settings import Settings
+
+Results = dict[tuple[str, str], dict[str, Any]]  # By kind and name.
 
 
 @click.command
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @dry_run_option
+@reason_option
 @json_option
 @with_settings(*SERVER)
-def apply(settings: Settings, file: Path, dry_run: bool, as_json: bool) -> None:
-    """Create or update the experiments in a TOML or JSON file.
+def apply(settings: Settings, file: Path, dry_run: bool, reason: str | None, as_json: bool) -> None:
+    """Create or update the experiments and templates in a TOML or JSON file.
 
-    All are checked before any is changed, and running it twice changes nothing. Experiments that
-    the file does not name are left alone, and so are on-call controls.
+    All are checked before any is changed, and running it twice changes nothing. What the file
+    does not name is left alone, and so are on-call controls.
 
     \b
       [experiments.home]
       arms = ["logistic", { name = "gbdt", payload = { uri = "s3://models/7" } }]
+      [templates.campaigns]
+      match = "camp-*"
     """
-    put = functools.partial(connect(settings).call, "PUT")
-    definitions = read_definitions(file)
-    results = []
-    for result in _dry_run_all(put, file, definitions):
-        if result["changes"] and not dry_run:
-            result = put(result["name"], body=definitions[result["name"]])
-        results.append({**result, "dry_run": dry_run})
-        if not as_json:
-            print_result(result)
-    if as_json:
-        print_json({"experiments": results})
+    templates, experiments = read_definitions(file)
+    put = functools.partial(connect(settings).call, "PUT", query={"reason": reason})
+    results = _put_all(functools.partial(put, dry_run=True), templates, experiments)
+    _refuse_faults(results, f"{file} has faults, so nothing was changed")
+    if not dry_run:
+        changed = {(kind, name) for (kind, name), result in results.items() if result["changes"]}
+        results = {key: result | {"dry_run": False} for key, result in results.items()}
+        results |= _put_all(
+            put,
+            {name: body for name, body in templates.items() if ("templates", name) in changed},
+            {name: body for name, body in experiments.items() if ("experiments", name) in changed},
+        )
+    _show({key: result for key, result in results.items() if "error" not in result}, as_json)
+    _refuse_faults(results, "these were not applied")
 
 
-def _dry_run_all(put: Callable[..., Any], file: Path, definitions: dict[str, Any]) -> list[Any]:
-    results, faults = [], []
-    for name, definition in definitions.items():
+def _put_all(
+    put: Callable[..., Any], templates: dict[str, Any], experiments: dict[str, Any]
+) -> Results:
+    results = {}
+    for name, body in templates.items():
         try:
-            results.append(put(name, body=definition, dry_run=True))
+            results["templates", name] = put(name, body=body, under="templates")
         except AdpickError as error:
             if isinstance(error, Unavailable) or error.code in ("unauthorized", "forbidden"):
                 raise
-            faults.append(f"\n  {name}: {error}")
-    if faults:
-        raise AdpickError(f"{file} has faults, so nothing was changed:{''.join(faults)}")
+            results["templates", name] = {"error": {"code": error.code, "message": str(error)}}
+    for batch in _batches(experiments):
+        for result in put(body={"experiments": batch})["experiments"]:
+            if result.get("error", {}).get("code") == Unavailable.code:
+                raise Unavailable(result["error"]["message"])
+            results["experiments", result["name"]] = result
     return results
+
+
+def _batches(experiments: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    batch, size = dict[str, Any](), 0
+    for name, body in experiments.items():
+        size += (own := len(json.dumps({name: body}, default=str)))
+        if batch and (len(batch) == MAX_DEFINITIONS or size > MAX_BODY_BYTES // 2):
+            yield batch
+            batch, size = {}, own
+        batch[name] = body
+    if batch:
+        yield batch
+
+
+def _refuse_faults(results: Results, heading: str) -> None:
+    faults = [
+        f"\n  {_label(*key)}: {result['error']['message']}"
+        for key, result in results.items()
+        if "error" in result
+    ]
+    if faults:
+        raise AdpickError(f"{heading}:{''.join(faults)}")
+
+
+def _show(results: Results, as_json: bool) -> None:
+    if as_json:
+        by_kind: dict[str, list[Any]] = {"experiments": []}
+        for (kind, _), result in results.items():
+            by_kind.setdefault(kind, []).append(result)
+        return print_json(by_kind)
+    for key, result in results.items():
+        print_result(result | {"name": _label(*key)})
+
+
+def _label(kind: str, name: str) -> str:
+    return f"template {name}" if kind == "templates" else name

@@ -1,4 +1,4 @@
-"""Reads a TOML or JSON file of experiments into the body of a PUT for each."""
+"""Reads a TOML or JSON file of experiments and templates into the body of a PUT for each."""
 
 import json
 import tomllib
@@ -11,12 +11,27 @@ from selector.errors import AdpickError
 _SHAPE = "define each experiment as [experiments.NAME] with a list of arms"
 
 
-def read_definitions(path: Path) -> dict[str, Any]:
+def read_definitions(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The templates and the experiments."""
     try:
-        definitions = _named(_entries(_parse(path)))
+        document = _parse(path)
+        templates = _take_templates(document)
+        experiments = _named(_entries(document)) if document or not templates else {}
     except (OSError, ValueError, RecursionError) as error:
         raise AdpickError(f"{path}: {error}") from None
-    return {name: _body(definition) for name, definition in definitions.items()}
+    return templates, {name: _body(definition) for name, definition in experiments.items()}
+
+
+def _take_templates(document: Any) -> dict[str, Any]:
+    templates = document.get("templates") if isinstance(document, dict) else None
+    if templates is None or (isinstance(templates, dict) and "arms" in templates):
+        return {}  # An experiment may have that name.
+    if not isinstance(templates, dict) or not all(isinstance(t, dict) for t in templates.values()):
+        raise ValueError("define each template as [templates.NAME] with a `match`")
+    for template in document.pop("templates").values():
+        if isinstance(template.get("options"), dict):
+            template["options"] = _body(template["options"])
+    return templates
 
 
 def _parse(path: Path) -> Any:

@@ -14,6 +14,7 @@ from selector.settings import Settings
 Request = tuple[str, dict[str, Any]]
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only say what would change.")
+reason_option = click.option("--reason", help="Why. It is kept in the history.")
 _arm = click.argument("arm", shell_complete=complete_arm)
 
 
@@ -24,6 +25,13 @@ def print_result(result: dict[str, Any]) -> None:
         return
     where = "dry run, not applied" if result["dry_run"] else f"revision {revision}"
     click.echo(f"{name}: {'; '.join(result['changes'])} ({where})")
+    for span in result.get("spans", ()):
+        if span["impressions"] is not None:
+            click.echo(f"  {span['impressions']:,} impressions and {span['clicks']:,} clicks")
+    if result["dry_run"] and "in_force" in result:
+        click.echo(f"  {result['in_force']['summary']}")
+    for warning in result.get("warnings", ()):
+        click.echo(f"  {warning}")
 
 
 def _control(request: Callable[..., Request]) -> click.Command:
@@ -32,6 +40,7 @@ def _control(request: Callable[..., Request]) -> click.Command:
     @click.command
     @click.argument("name", shell_complete=complete_experiment)
     @dry_run_option
+    @reason_option
     @click.option("--if-revision", type=int, help="Refuse if the experiment is at another one.")
     @json_option
     @with_settings(*SERVER)
@@ -40,14 +49,16 @@ def _control(request: Callable[..., Request]) -> click.Command:
         settings: Settings,
         name: str,
         dry_run: bool,
+        reason: str | None,
         if_revision: int | None,
         as_json: bool,
         **values: Any,
     ) -> None:
         action, body = request(**values)
         headers = {} if if_revision is None else {"if-match": f'"{if_revision}"'}
+        method, path = ("DELETE", [name]) if action == "delete" else ("POST", [name, action])
         result = connect(settings).call(
-            "POST", name, action, body=body, dry_run=dry_run, headers=headers
+            method, *path, body=body, dry_run=dry_run, query={"reason": reason}, headers=headers
         )
         (print_json if as_json else print_result)(result)
 
@@ -69,9 +80,10 @@ def resume() -> Request:
 @click.option("--winner", metavar="ARM", shell_complete=complete_arm, help="The arm that wins.")
 @_control
 def stop(winner: str | None) -> Request:
-    """Give a winner all the traffic.
+    """Give a winner the traffic.
 
-    Without --winner, this promotes a verdict that is waiting, or else the arm with the top pbest.
+    Without --winner, this approves a verdict that is waiting, whose rivals keep the share `watch`.
+    If none waits, it takes the arm with the top pbest.
     """
     return "stop", {"winner": winner}
 
@@ -80,9 +92,15 @@ def stop(winner: str | None) -> Request:
 def archive() -> Request:
     """End an experiment for good.
 
-    Select refuses it from then on. Its report stays, and its name cannot be used again.
+    Select refuses it from then on. Its report and its name stay until `delete`.
     """
     return "archive", {}
+
+
+@_control
+def delete() -> Request:
+    """Free an archived experiment's counts, history and name. This cannot be undone."""
+    return "delete", {}
 
 
 @_arm

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 from selector.errors import AdpickError, TooLarge
 from selector.experiments.changes import apply_spec, delete, patched
 from selector.experiments.changes.checks import name_faults
+from selector.experiments.changes.wording import field_changes
 from selector.experiments.experiment import Experiment, Name, Options, Spec
 from selector.experiments.patterns import matcher
 from selector.limits import MAX_ARMS, MAX_EXPERIMENTS
@@ -37,6 +38,16 @@ def check_template(template: Template) -> None:
         raise AdpickError("; ".join(faults))
     control = template.options.control
     adopted(template, None, "example", ["example" if control is None else str(control)], 0)
+
+
+def describe_template(before: Template | None, after: Template | None) -> list[str]:
+    if after is None:
+        return ["deleted"]
+    if before is None:
+        return [f"created for {after.match!r}"]
+    own = (field for field in TemplateSpec.__struct_fields__ if field != "options")
+    options = field_changes(before.options, after.options, Options.__struct_fields__)
+    return [*field_changes(before, after, own), *options]
 
 
 def best_match(templates: Iterable[Template], name: str) -> Template | None:

@@ -8,7 +8,7 @@ import asyncio
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, Self
 
 from aiokafka import AIOKafkaProducer, ConsumerRecord, TopicPartition
@@ -40,7 +40,7 @@ _RECORDS_PER_TURN = 100  # A few milliseconds of reading, and then selects run.
 
 
 class _Proposal(NamedTuple):
-    name: str
+    key: Hashable  # What it changes.
     propose: Callable[[], Any]  # Gives a record to write, or else the result.
     result: asyncio.Future[Any]
 
@@ -109,6 +109,7 @@ class ControlLog(ControlState):
         *,
         actor: str = SERVICE,
         reason: str | None = None,
+        dry_run: bool = False,
     ) -> Experiment:
         """Stores `edit` of the newest revision. If another writer gets in first, edits again."""
 
@@ -124,7 +125,10 @@ class ControlLog(ControlState):
                 raise StaleRevision(f"{name} has been deleted since it was read")
             if current is None:
                 self.check_room(edited)
-            return Edit.between(current, edited, action, actor, reason)
+            record = Edit.between(current, edited, action, actor, reason)
+            if dry_run:
+                records.encode(record)  # It has checks of its own.
+            return edited if dry_run else record
 
         result: Experiment = await self._commit(name, propose)
         return result
@@ -163,7 +167,7 @@ class ControlLog(ControlState):
         return experiment
 
     async def change_template(
-        self, name: str, edit: Callable[[Template | None], Template | None]
+        self, name: str, edit: Callable[[Template | None], Template | None], dry_run: bool = False
     ) -> Template | None:
         """Like `change`. An edit that gives None deletes the template."""
 
@@ -173,16 +177,15 @@ class ControlLog(ControlState):
                 return current
             if current is None and len(self.templates) >= MAX_TEMPLATES:
                 raise TooLarge(f"an installation holds at most {MAX_TEMPLATES:,} templates")
-            return TemplateEdit(
-                name=name, after=current.revision if current else 0, template=edited
-            )
+            after = current.revision if current else 0
+            return edited if dry_run else TemplateEdit(name=name, after=after, template=edited)
 
-        result: Template | None = await self._commit(f"/{name}", propose)
+        result: Template | None = await self._commit((name,), propose)
         return result
 
-    def _commit(self, name: str, propose: Callable[[], Any]) -> asyncio.Future[Any]:
+    def _commit(self, key: Hashable, propose: Callable[[], Any]) -> asyncio.Future[Any]:
         result = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Proposal(name, propose, result))
+        self._waiting.append(_Proposal(key, propose, result))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write())
         return result
@@ -192,7 +195,8 @@ class ControlLog(ControlState):
             group = [waiting.popleft() for _ in range(min(len(waiting), _GROUP))]
             try:
                 await self.catch_up()
-                await self._append(await self._propose(group))
+                if values := await self._propose(group):
+                    await self._append(values)
             except Exception as error:
                 for proposal in (*group, *waiting):
                     if not proposal.result.done():
@@ -201,16 +205,16 @@ class ControlLog(ControlState):
             self._waiting = deque(each for each in (*group, *waiting) if not each.result.done())
 
     async def _propose(self, group: list[_Proposal]) -> list[bytes]:
-        """One record for each name. Any other change to it waits for the next commit."""
-        values: dict[str, bytes] = {}
+        """One record for each key. Any other change to it waits for the next commit."""
+        values: dict[Hashable, bytes] = {}
         for proposal in group:
             await asyncio.sleep(0)
-            if proposal.name in values or proposal.result.done():
+            if proposal.key in values or proposal.result.done():
                 continue
             try:
                 outcome = proposal.propose()
                 if isinstance(outcome, Edit | TemplateEdit):
-                    values[proposal.name] = records.encode(outcome)
+                    values[proposal.key] = records.encode(outcome)
                     self._written[outcome.id] = proposal
                 else:
                     proposal.result.set_result(outcome)
@@ -302,5 +306,5 @@ class ControlLog(ControlState):
             if isinstance(record, Edit):
                 result = self.experiments.get(record.name) or self.deleted[record.number]
                 proposal.result.set_result(result)
-            else:
-                proposal.result.set_result(self.templates.get(proposal.name[1:]))
+            elif isinstance(record, TemplateEdit):
+                proposal.result.set_result(self.templates.get(record.name))

@@ -1,7 +1,8 @@
 """An experiment's past revisions, read from the control topic when they are asked for."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 
 from aiokafka import ConsumerRecord, errors
 
@@ -14,28 +15,33 @@ _FETCH_BYTES = 128 * 1024  # One batch, since the next revision may lie far ahea
 _SEEK_PAST = 200  # Records of others. Fewer are quicker to read through than to seek past.
 
 
+def oldest_revision(control: ControlLog, experiment: Experiment) -> int:
+    """1, unless the topic has lost records. `experiment` is the log's newest revision."""
+    return experiment.revision - len(control.offsets[experiment.number]) + 1
+
+
 async def read_history(
     control: ControlLog, experiment: Experiment, first: int, last: int
-) -> list[Entry]:
+) -> AsyncGenerator[Entry]:
     """Revisions `first` to `last`, but for any that the topic has lost."""
-    offsets = control.offsets.get(experiment.number, ())
-    current = control.numbered.get(experiment.number, experiment)
-    oldest = current.revision - len(offsets) + 1
+    oldest, before = oldest_revision(control, experiment), None
     # A format 1 record is described by comparing it with the one before.
-    wanted = offsets[max(first - 1 - oldest, 0) : max(last + 1 - oldest, 0)]
-    entries, before = [], None
-    async for each in _read(control, wanted):
-        match record := decode(each):
-            case Edit():
-                entries.append(record.entry)
-            case Change():
-                entries.append(record.entry(before))
-                before = record.experiment
-        await asyncio.sleep(0)
-    return [entry for entry in entries if entry.revision >= first]
+    start, end = max(first - 1 - oldest, 0), max(last + 1 - oldest, 0)
+    async with aclosing(_read(control, control.offsets[experiment.number][start:end])) as records:
+        async for each in records:
+            await asyncio.sleep(0)
+            match record := decode(each):
+                case Edit():
+                    entry = record.entry
+                case Change():
+                    entry, before = record.entry(before), record.experiment
+                case _:
+                    continue
+            if entry.revision >= first:
+                yield entry
 
 
-async def _read(control: ControlLog, offsets: Sequence[int]) -> AsyncIterator[ConsumerRecord]:
+async def _read(control: ControlLog, offsets: Sequence[int]) -> AsyncGenerator[ConsumerRecord]:
     settings, partition = control.settings, control.partition
     consumer = new_consumer(settings, fetch_max_wait_ms=5, max_partition_fetch_bytes=_FETCH_BYTES)
     async with kafka_errors(settings, None), started(consumer):

@@ -49,7 +49,7 @@ def refusal(response):
     """The status and code of an error, which must have the promised shape."""
     assert response.headers["content-type"] == "application/json"
     body = response.json()
-    assert list(body) == ["error"] and list(body["error"]) == ["code", "message"]
+    assert list(body) == ["error"] and list(body["error"])[:2] == ["code", "message"]
     return response.status_code, body["error"]["code"]
 
 

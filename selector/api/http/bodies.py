@@ -1,6 +1,5 @@
 """Reading JSON bodies within the stated limits."""
 
-import itertools
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -11,9 +10,6 @@ from selector.limits import MAX_BODY_BYTES, MAX_NESTING
 from selector.policy.json_limits import deeper_than
 
 Receive = Callable[[], Awaitable[Any]]
-
-_FIELDS = msgspec.json.Decoder(dict[str, Any])
-_FIELDS_CHECKED = 50  # More than any body has. It bounds the work on one full of unknown fields.
 
 
 async def read_body(headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
@@ -53,19 +49,3 @@ def parse[T](decoder: msgspec.json.Decoder[T], text: bytes | msgspec.Raw) -> T:
 
 def _too_deep() -> AdpickError:
     return AdpickError(f"JSON may be nested at most {MAX_NESTING} deep", "too_deep")
-
-
-def decode_listing_errors[T](kind: type[T], body: bytes) -> T:
-    """Like `decode`, but names every field that is wrong, not only the first."""
-    fields = decode(_FIELDS, body)
-    try:
-        return msgspec.convert(fields, kind)
-    except msgspec.ValidationError as error:
-        faults = [str(error)]
-    for key, value in itertools.islice(fields.items(), _FIELDS_CHECKED):
-        try:
-            msgspec.convert({key: value}, kind)
-        except msgspec.ValidationError as error:
-            if not str(error).startswith("Object missing required field"):
-                faults.append(str(error))
-    raise AdpickError("; ".join(dict.fromkeys(faults)))

@@ -15,16 +15,19 @@ from selector.experiments.changes.controls import (
     unpin,
 )
 from selector.experiments.changes.definition import apply_spec, patched, replaced_models, spec_of
+from selector.experiments.changes.effects import cautions, in_force
 from selector.experiments.changes.wording import describe
 
 __all__ = [
     "apply_spec",
     "archive",
+    "cautions",
     "delete",
     "describe",
     "disable",
     "enable",
     "exclude",
+    "in_force",
     "include",
     "patched",
     "pause",

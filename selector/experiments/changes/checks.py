@@ -5,18 +5,23 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from selector.bandit.rules import BUILT_IN
+from selector.errors import InvalidFields
 from selector.experiments.experiment import Arm, Options
 from selector.limits import MAX_NAME_LENGTH
 
+Faults = Iterator[tuple[str, str]]  # Each is a field, and a sentence about it.
 
-def definition_faults(name: str, options: Options, arms: Sequence[Arm]) -> list[str]:
-    faults = [*name_faults(name), *_arm_faults(arms), *_option_faults(options, arms)]
-    return [
-        *faults,
+
+def check_definition(name: str, options: Options, arms: Sequence[Arm]) -> None:
+    faults = [
+        *(("name", fault) for fault in name_faults(name)),
+        *(("arms", fault) for fault in (*_arm_faults(arms), *_start_faults(options, arms))),
+        *_option_faults(options, arms),
         *_outcome_faults(options),
-        *_guardrail_faults(options),
-        *_start_faults(options, arms),
+        *(("guardrails", fault) for fault in _guardrail_faults(options)),
     ]
+    if faults:
+        raise InvalidFields("; ".join(fault for _, fault in faults), dict(reversed(faults)))
 
 
 def name_faults(name: str) -> Iterator[str]:
@@ -41,34 +46,49 @@ def _arm_faults(arms: Sequence[Arm]) -> Iterator[str]:
         yield "the arms' max_share add up to less than 1, so some traffic would have no arm"
 
 
-def _option_faults(options: Options, arms: Sequence[Arm]) -> Iterator[str]:
+def _option_faults(options: Options, arms: Sequence[Arm]) -> Faults:
     if options.control is None and options.holdout:
-        yield "holdout needs a control arm"
+        yield "holdout", "holdout needs a control arm"
     if options.control is None and options.mode == "observe":
-        yield 'mode "observe" needs a control arm'
+        yield "mode", 'mode "observe" needs a control arm'
     if options.control is not None and options.control not in {arm.name for arm in arms}:
-        yield f"control {options.control!r} is not one of the arms"
+        yield "control", f"control {options.control!r} is not one of the arms"
     if (options.floor or 0) * len(arms) > 1 + 1e-9:
-        yield f"{len(arms)} arms cannot each have a floor of {options.floor}"
+        yield "floor", f"{len(arms)} arms cannot each have a floor of {options.floor}"
     if options.reward != "click" and options.policy == "beta":
-        yield 'policy "beta" counts clicks; with another reward use "bootstrap" or "gaussian"'
+        yield (
+            "policy",
+            'policy "beta" counts clicks; with another reward use "bootstrap" or "gaussian"',
+        )
     if options.reward == "click" and (options.prior.rate or 0) >= 1:
-        yield "prior.rate is a click rate, so it must be below 1"
+        yield "prior.rate", "prior.rate is a click rate, so it must be below 1"
     if options.features and options.policy != "bootstrap":
-        yield 'features need policy "bootstrap"'
+        yield "features", 'features need policy "bootstrap"'
 
 
-def _outcome_faults(options: Options) -> Iterator[str]:
+def _outcome_faults(options: Options) -> Faults:
     for name, count in Counter(options.outcome_names).items():
         if count > 1:
-            yield f"outcome {name!r} is " + ("built in" if name in BUILT_IN else "listed twice")
+            yield (
+                "outcomes",
+                f"outcome {name!r} is " + ("built in" if name in BUILT_IN else "listed twice"),
+            )
     for outcome in options.outcomes:
         if outcome.name != outcome.name.strip() or _has_control_characters(outcome.name):
-            yield f"the outcome {outcome.name!r} has control characters, or spaces at an end"
+            yield (
+                "outcomes",
+                f"the outcome {outcome.name!r} has control characters, or spaces at an end",
+            )
         if outcome.after == "impression" and options.window_s(outcome) > options.click_window_s:
-            yield f"after an impression, the window_s of {outcome.name!r} is at most click_window_s"
+            yield (
+                "outcomes",
+                f"after an impression, the window_s of {outcome.name!r} is at most click_window_s",
+            )
     if options.reward not in options.outcome_names:
-        yield f"reward {options.reward!r} is not one of {', '.join(options.outcome_names)}"
+        yield (
+            "reward",
+            f"reward {options.reward!r} is not one of {', '.join(options.outcome_names)}",
+        )
 
 
 def _guardrail_faults(options: Options) -> Iterator[str]:

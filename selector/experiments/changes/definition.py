@@ -8,10 +8,9 @@ from msgspec.structs import replace
 
 from selector.bandit.contextual.features import check_features
 from selector.errors import AdpickError, Conflict, NotFound, TooLarge
-from selector.experiments.changes.checks import definition_faults
+from selector.experiments.changes.checks import check_definition
 from selector.experiments.delta import brief
 from selector.experiments.experiment import Arm, ArmOptions, ArmSpec, Experiment, Options, Spec
-from selector.experiments.validation import convert
 from selector.limits import MAX_ARMS, MAX_SPEC_BYTES
 
 FIXED_OPTIONS = ("replicates", "click_window_s", "reward", "features")
@@ -27,17 +26,16 @@ def apply_spec(
     listed = [
         Arm(name=str(arm.name), added_at=now, **_fields(arm, ArmOptions)) for arm in _arms(spec)
     ]
-    if faults := definition_faults(name, options, listed):
-        raise AdpickError("; ".join(faults))
+    check_definition(name, options, listed)
     check_features(options.features, len(listed), options.replicates)
     known = current.arms if current else ()
     arms = _merge(known, listed, now, MAX_SPEC_BYTES - len(json.encode(options)))
     _check_parents(known, listed)
     if current is None:
         return Experiment(name=name, options=options, arms=arms, created_at=now)
-    if current.archived:
+    if current.archived and not current.idle:
         raise Conflict(f"{name!r} is archived: delete it to use its name again", "archived")
-    updated = replace(current, options=options, arms=arms)
+    updated = replace(current, options=options, arms=arms, archived=False, idle=False)
     if faults := list(
         _conflicts(current, updated, replaced_models(current, spec) & arms_with_data)
     ):
@@ -73,8 +71,7 @@ def patched(
         arms[str(arm.name)] = arm
     if not arms:
         raise Conflict(f"that would retire every arm of {current.name!r}: archive it instead")
-    merged = convert(json.decode(json.encode(current.options)) | dict(options), Options)
-    return Spec(**_fields(merged, Options), arms=[*arms.values()])
+    return Spec(**_fields(current.options, Options) | dict(options), arms=[*arms.values()])
 
 
 def replaced_models(current: Experiment, spec: Spec) -> set[str]:

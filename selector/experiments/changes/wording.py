@@ -1,6 +1,6 @@
 """The difference between two revisions, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -18,7 +18,7 @@ def describe(before: Experiment | None, after: Experiment) -> list[str]:
         return ["deleted"]
     known = {arm.name: arm for arm in before.arms}
     return [
-        *_field_changes(before.options, after.options, Options),
+        *field_changes(before.options, after.options, Options.__struct_fields__),
         *(
             f"forgot retired arm {old.name!r}"
             for old, new in zip(before.arms, after.arms, strict=False)
@@ -31,8 +31,8 @@ def describe(before: Experiment | None, after: Experiment) -> list[str]:
     ]
 
 
-def _field_changes(before: object, after: object, kind: type[msgspec.Struct]) -> Iterator[str]:
-    for field in kind.__struct_fields__:
+def field_changes(before: object, after: object, fields: Iterable[str]) -> Iterator[str]:
+    for field in fields:
         old, new = getattr(before, field), getattr(after, field)
         if old != new:
             yield f"{field} from {_shown(old)} to {_shown(new)}"
@@ -51,7 +51,9 @@ def _arm_changes(before: Arm | None, after: Arm) -> Iterator[str]:
         yield f"retired {arm} for good"
     if before.disabled != after.disabled:
         yield f"disabled {arm}" if after.disabled else f"enabled {arm}"
-    yield from (f"{arm}: {line}" for line in _field_changes(before, after, ArmOptions))
+    yield from (
+        f"{arm}: {line}" for line in field_changes(before, after, ArmOptions.__struct_fields__)
+    )
 
 
 def _state_changes(before: Experiment, after: Experiment) -> Iterator[str]:

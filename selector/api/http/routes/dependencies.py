@@ -3,20 +3,34 @@
 import re
 from typing import Any
 
-from litestar import MediaType, Request, Response
+import msgspec
+from litestar import MediaType, Request, Response, route
 from litestar.connection import ASGIConnection
-from litestar.handlers import BaseRouteHandler
-from litestar.params import FromPath, FromQuery
+from litestar.di import NamedDependency as Inject
+from litestar.handlers import BaseRouteHandler, HTTPRouteHandler
+from litestar.params import FromQuery
 
 from selector.api.access import Caller, Role, Tokens
-from selector.api.admin_service import ChangeRequest
-from selector.api.http.bodies import decode_listing_errors, read_body
-from selector.errors import AdpickError
+from selector.api.admin_service import AdminService, ChangeRequest
+from selector.api.http.bodies import decode, read_body
+from selector.api.http.routes.results import Change
+from selector.api.snapshot.memory import Snapshot
+from selector.errors import AdpickError, InvalidFields
+from selector.experiments.validation import convert
+from selector.limits import MAX_REASON_LENGTH
+from selector.store.store import Store
 
 AnyRequest = Request[Any, Any, Any]
 
 EXPERIMENT = "/v1/experiments/{name:str}"
 IF_MATCH = r'^(?:\*|(?:W/)?"?([0-9]{1,18})"?)$'  # `*` or a revision. 18 digits fit 64 bits.
+
+_FIELDS = msgspec.json.Decoder(dict[str, Any])
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")  # A reason is one line, also in a terminal.
+
+
+class Nothing(msgspec.Struct, forbid_unknown_fields=True):
+    """The body may be left out."""
 
 
 class _NotJson(AdpickError):
@@ -54,22 +68,61 @@ async def json_body(request: AnyRequest) -> bytes:
     return body
 
 
+async def json_fields(request: AnyRequest) -> dict[str, Any]:
+    return decode(_FIELDS, await json_body(request) or b"{}")
+
+
 async def provide_json(request: AnyRequest) -> Any:
     kind = request.route_handler.parsed_fn_signature.parameters["json"].annotation
-    return decode_listing_errors(kind, await json_body(request) or b"{}")
+    return convert(await json_fields(request), kind)
 
 
 async def provide_change(
-    request: AnyRequest, name: FromPath[str], dry_run: FromQuery[bool] = False
-) -> ChangeRequest:
-    if unknown := set(request.query_params) - {"dry_run"}:
+    request: AnyRequest,
+    admin: Inject[AdminService],
+    snapshot: Inject[Snapshot],
+    store: Inject[Store],
+    dry_run: FromQuery[bool] = False,
+    reason: FromQuery[str] = "",
+) -> Change:
+    if unknown := set(request.query_params) - {"dry_run", "reason"}:
         # A misspelt dry run must not turn into a real one.
-        raise AdpickError(f"unknown query parameter {min(unknown)!r}: only dry_run is taken")
+        raise AdpickError(f"unknown query parameter {min(unknown)!r}: there are dry_run and reason")
+    if len(reason) > MAX_REASON_LENGTH:
+        fault = f"must have a length of at most {MAX_REASON_LENGTH}"
+        raise InvalidFields(f"reason: {fault}", {"reason": fault})
     tag = request.headers.get("if-match")
     if not (found := re.fullmatch(IF_MATCH, "*" if tag is None else tag)):
         raise AdpickError('If-Match takes a revision, such as "3"')
-    action = request.route_handler.handler_name
-    return ChangeRequest(name, action, int(found[1]) if found[1] else None, tag == "*", dry_run)
+    asked = ChangeRequest(
+        name=request.path_params.get("name", ""),
+        action=request.route_handler.opt.get("action", request.route_handler.handler_name),
+        caller=request.state.caller,
+        reason=" ".join(_CONTROLS.sub(" ", reason).split()) or None,
+        if_revision=int(found[1]) if found[1] else None,
+        must_exist=tag == "*",
+        dry_run=dry_run,
+    )
+    return Change(asked, admin, snapshot, store, forecast=dry_run)
+
+
+def allowing(path: str, methods: str) -> HTTPRouteHandler:
+    """Answers OPTIONS, if it is registered first. Litestar's answer knows only one handler."""
+
+    @route(path, http_method="OPTIONS", status_code=204, include_in_schema=False)
+    async def options() -> Response[None]:
+        return Response(None, headers={"allow": methods})
+
+    return options
+
+
+def changing(role: Role, **others: Any) -> dict[str, Any]:
+    """The settings of a route that makes a change. Its handler's name is the history's action."""
+    return {"role": role, "status_code": 200, "after_request": _add_etag, **others}
+
+
+async def _add_etag(response: Response[Any]) -> Response[Any]:
+    return with_etag(response.content, response.content.revision)
 
 
 def with_etag(content: Any, revision: int) -> Response[Any]:

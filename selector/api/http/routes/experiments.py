@@ -5,16 +5,15 @@ from typing import Annotated, Any
 
 import msgspec
 import numpy as np
-from litestar import Response, get, route
+from litestar import Response, get
 from litestar.di import NamedDependency as Inject
 from litestar.params import FromPath, FromQuery, QueryParameter
 
 from selector.analysis.report import Report
 from selector.analysis.report.timeline import MAX_CHARTED_ARMS, Days, Rates
-from selector.api.admin_service import AdminService
 from selector.api.http.routes import lists
-from selector.api.http.routes.dependencies import EXPERIMENT, with_etag
-from selector.api.messages import Bootstrap, History, Replicates
+from selector.api.http.routes.dependencies import EXPERIMENT, allowing, with_etag
+from selector.api.messages import Bootstrap, Replicates
 from selector.api.reporter import Reporter
 from selector.api.snapshot.memory import Snapshot
 from selector.errors import NotFound
@@ -60,12 +59,6 @@ async def bootstrap(
     return Bootstrap([Replicates(arm.name, sums, counts) for arm, sums, counts in rows])
 
 
-@get(f"{EXPERIMENT}/history", role="client")
-async def history(admin: Inject[AdminService], name: FromPath[str]) -> History:
-    """Every revision, oldest first."""
-    return await admin.history(name)
-
-
 @get(f"{EXPERIMENT}/trend", role="client")
 async def trend(snapshot: Inject[Snapshot], store: Inject[Store], name: FromPath[str]) -> Trend:
     """pbest and traffic shares over the experiment's life."""
@@ -98,10 +91,14 @@ async def rates(
     return await reporter.rates(experiment, outcome, rows, points)
 
 
-@route(EXPERIMENT, http_method="OPTIONS", status_code=204, include_in_schema=False)
-async def methods() -> Response[None]:
-    # Litestar's own answer knows only the first handler that is registered for a path.
-    return Response(None, headers={"allow": "GET, OPTIONS, PUT"})
-
-
-handlers = [methods, *lists.handlers, report, definition, bootstrap, history, trend, days, rates]
+handlers = [
+    allowing("/v1/experiments", "GET, OPTIONS, PUT"),
+    allowing(EXPERIMENT, "DELETE, GET, OPTIONS, PATCH, PUT"),
+    *lists.handlers,
+    report,
+    definition,
+    bootstrap,
+    trend,
+    days,
+    rates,
+]

@@ -13,12 +13,12 @@ import msgspec
 from litestar import Litestar
 from litestar.routes import HTTPRoute
 
-from selector.api.access import Role, Tokens
-from selector.api.http.routes.dependencies import IF_MATCH
+from selector.api.access import SERVED_BY, Role, Tokens
+from selector.api.http.routes.dependencies import IF_MATCH, needed_role
 from selector.api.http.select_app import SELECT, SELECT_BATCH
 from selector.api.messages import Decisions, SelectBatch
 from selector.errors import ErrorReply
-from selector.limits import MAX_NAME_LENGTH
+from selector.limits import MAX_NAME_LENGTH, MAX_REASON_LENGTH
 from selector.policy.messages import Decision, SelectRequest
 
 
@@ -37,6 +37,12 @@ class _Operation:
     media_type: str = "application/json"
     names: list[str] | None = None  # The values of {name}, where they are fixed.
     cached: bool = False
+    also_takes: Any = None  # Another type of body.
+    action: str = ""  # As the history lists it.
+
+    @property
+    def types(self) -> tuple[Any, ...]:
+        return self.request_type, self.also_takes, self.response_type
 
 
 _REF = "#/components/schemas/{name}"
@@ -50,7 +56,7 @@ _SELECTS = (
 @functools.cache
 def openapi_document(app: Litestar, tokens: Tokens) -> dict[str, Any]:
     operations = [*_SELECTS, *_routed(app)]
-    kinds = [ErrorReply, *(k for o in operations for k in (o.request_type, o.response_type) if k)]
+    kinds = [ErrorReply, *(k for o in operations for k in o.types if k)]
     refs, schemas = msgspec.json.schema_components(kinds, ref_template=_REF)
     ref_of = dict(zip(kinds, refs, strict=True))
     # msgspec has no union of two untagged structs.
@@ -74,12 +80,15 @@ def openapi_document(app: Litestar, tokens: Tokens) -> dict[str, Any]:
         if each.request_type:
             required = bool(schemas[each.request_type.__name__].get("required"))
             entry["requestBody"] = content(each.request_type, required=required)
-        if each.role and tokens.guards(each.role):
-            entry["security"] = [{role: []} for role in sorted({each.role, "admin"})]
+        if each.also_takes:
+            either = {"anyOf": [ref_of[each.request_type], ref_of[each.also_takes]]}
+            entry["requestBody"]["content"]["application/json"]["schema"] = either
+        if (needed := needed_role(each.role, each.method)) and tokens.guards(needed):
+            entry["security"] = [{role: []} for role in SERVED_BY[needed]]
         paths.setdefault(each.path, {})[each.method] = entry
     bearers = {
         role: {"type": "http", "scheme": "bearer", "description": f"The {role} token."}
-        for role in ("client", "admin")
+        for role in SERVED_BY
     }
     return {
         "openapi": "3.1.0",
@@ -113,9 +122,10 @@ def _parameters(operation: _Operation) -> Iterator[dict[str, Any]]:
         free = {"minLength": 1, "maxLength": MAX_NAME_LENGTH, "pattern": "^[^/]+$"}
         values = {"enum": operation.names} if operation.names else free
         yield {**_parameter("name", "path", "Case-sensitive.", **values), "required": True}
-    if operation.role == "admin":
+    if operation.role in ("operator", "admin"):
         yield _parameter("If-Match", "header", "Only at this revision.", pattern=IF_MATCH)
         yield _parameter("dry_run", "query", "Only say what would change.", type="boolean")
+        yield _parameter("reason", "query", "Kept in the history.", maxLength=MAX_REASON_LENGTH)
     if operation.cached:
         yield _parameter("If-None-Match", "header", "The ETag of the copy that the caller has.")
 
