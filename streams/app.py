@@ -22,6 +22,7 @@ from streams.evaluate.evaluator import Evaluator
 from streams.evaluate.faust_app import Duty, run_faust
 from streams.evaluate.notices import Notifier
 from streams.evaluate.outlets import Outlets
+from streams.evaluate.tidier import Tidier
 from streams.health import AGGREGATOR, EVALUATOR, INTAKE, WorkerHealth
 from streams.intake.consumer import Intake
 from streams.intake.dispatch import Dispatcher
@@ -31,6 +32,7 @@ from streams.probes import serve_probes
 Job = Callable[[], Awaitable[None]]
 
 _ANNOUNCE_S = 0.1  # The announcer looks only in memory, so it can look often.
+_TIDY_S = 1  # A template is looked at only ten times in its `idle_s`.
 
 
 async def run_worker(settings: Settings, host: str, port: int | None) -> None:
@@ -73,6 +75,7 @@ def _jobs(
     duties = [
         Duty(_ANNOUNCE_S, partial(Announcer, control, store, publisher)),
         Duty(watchdog.EVERY_S, partial(watchdog.Watchdog, store, alerter)),
+        Duty(_TIDY_S, partial(Tidier, control, store)),
     ]
     return [
         ("control", control.follow),

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from selector.bandit.belief import Belief
-from selector.experiments.experiment import Experiment
+from selector.experiments.experiment import Experiment, shared
 from selector.store.beliefs import Beliefs, encode_belief
 from selector.store.connection import NEXT_STAMP
 
@@ -160,7 +161,7 @@ class FeedStore:
         """An older version never replaces a newer one. A tombstone frees the name's other data."""
         for page in batched(experiments, _PAGE, strict=False):
             rows = [
-                (e.name, e.created_at, e.revision, msgspec.json.encode(e), int(not e.arms))
+                (e.name, e.created_at, e.revision, msgspec.json.encode(e), int(e.deleted))
                 for e in page
             ]
             await self._run(self._mirror, rows)
@@ -228,4 +229,4 @@ def _add(feed: Feed, kind: int, name: str, value: bytes) -> None:
         feed.flags[name] = _decode_flags(value)
     elif kind == _EXPERIMENT:
         experiment = _decode_experiment(value)
-        feed.experiments.append(experiment)
+        feed.experiments.append(replace(experiment, options=shared(experiment.options)))

@@ -76,8 +76,8 @@ class Evaluator:
 
     def edit(self, experiments: Sequence[Experiment]) -> None:
         ours = [each for each in experiments if each.number % self._partitions in self._owned]
-        self._schedule.drop(np.array([each.number for each in ours if not each.arms], np.int64))
-        self._schedule.edit([each for each in ours if each.arms], time.time())
+        self._schedule.drop(np.array([each.number for each in ours if each.deleted], np.int64))
+        self._schedule.edit([each for each in ours if not each.deleted], time.time())
         self._wake()
 
     def notice(self, numbers: Ints) -> None:

@@ -13,7 +13,7 @@ from selector.store.store import Store
 from tests.support.services import fresh_settings
 
 HOME = replace(apply_spec(None, "home", Spec(arms=["a"]), 1.8e9 + 0.1, set()), revision=1)
-TOMBSTONE = replace(HOME, revision=2, archived=True, arms=())
+TOMBSTONE = replace(HOME, revision=2, archived=True, arms=(), deleted=True)
 
 
 @pytest.fixture

@@ -57,10 +57,7 @@ class StoredSummary(Struct, array_like=True):
     trend_at: float = 0
 
     def is_of(self, experiment: Experiment) -> bool:
-        return (self.summary.created_at, self.summary.revision) == (
-            experiment.created_at,
-            experiment.revision,
-        )
+        return (self.summary.created_at, self.summary.revision) == experiment.version
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)

@@ -6,7 +6,7 @@ import heapq
 import time
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import batched
 from operator import attrgetter
@@ -18,6 +18,7 @@ from selector.analysis.report.schema import State
 from selector.analysis.report.summary import REOPENED_S, attention_of, state_of
 from selector.errors import AdpickError
 from selector.experiments.experiment import Experiment
+from selector.experiments.patterns import matcher
 from selector.store.feed import Flags
 
 _CHUNK = 5000  # Entries looked at between selects: about 2 ms.
@@ -47,7 +48,7 @@ class Counts(Struct):
 
 @dataclass(frozen=True)
 class Query:
-    allows: Callable[[str], bool] | None = None  # The token's scope, if it has one.
+    scope: str | None = None  # The token's pattern of names, if it has one.
     state: State | None = None
     text: str = ""
     attention: bool = False
@@ -77,10 +78,11 @@ class Directory:
         now, text = time.time(), fold(query.text.strip())
         for _, experiment, flags in [each for each in self._reopened.values() if each[0] <= now]:
             self.put(experiment, flags)
+        allows = None if query.scope is None else matcher(query.scope)
         found: list[Entry] = []
         seen: Counter[tuple[State, tuple[str, ...]]] = Counter()
         for chunk in batched(list(self._entries.values()), _CHUNK, strict=False):
-            allowed = [e for e in chunk if query.allows(e.name)] if query.allows else chunk
+            allowed = [e for e in chunk if allows(e.name)] if allows else chunk
             seen.update(map(attrgetter("state", "attention"), allowed))
             found += _matching(allowed, query, text)
             await asyncio.sleep(0)

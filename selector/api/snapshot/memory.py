@@ -68,17 +68,9 @@ class Snapshot:
         for experiment in experiments:
             name = experiment.name
             known = self.experiments.get(name) or self._tombstones.get(name)
-            if known is None or (known.created_at, known.revision) < (
-                experiment.created_at,
-                experiment.revision,
-            ):
+            if known is None or known.version < experiment.version:
                 self._replace(known, experiment)
-            elif (
-                shared
-                and (known.created_at, known.revision)
-                == (experiment.created_at, experiment.revision)
-                and known.arms
-            ):
+            elif shared and known.version == experiment.version and not known.deleted:
                 self.experiments[name] = experiment
 
     def update_beliefs(self, beliefs: Beliefs, now: float) -> None:
@@ -143,11 +135,11 @@ class Snapshot:
         name = experiment.name
         self._drop(name)
         self.changes += 1
-        if not experiment.arms or (known and known.created_at != experiment.created_at):
+        if experiment.deleted or (known and known.created_at != experiment.created_at):
             for table in (self.experiments, self.beliefs.encoded, self._flags, self._tombstones):
                 table.pop(name, None)
             self.directory.remove(name)
-        if not experiment.arms:
+        if experiment.deleted:
             self._bury(experiment)
         else:
             self.experiments[name] = experiment

@@ -30,20 +30,20 @@ def directory():
     put(directory, "a-archived", "click_drop", archived=True, verdict=WAITING)
     put(directory, "b-plain")
     put(directory, "c-paused", paused_shares={})
-    put(directory, "y-waits", verdict=WAITING)
+    put(directory, "y-won", verdict=WAITING)
     put(directory, "z-harmful", "guardrail", "click_drop")
     return directory
 
 
 async def test_what_needs_attention_comes_first_and_the_archived_last(directory):
-    assert await names(directory) == ["y-waits", "z-harmful", "b-plain", "c-paused", "a-archived"]
-    assert await names(directory, attention=True) == ["y-waits", "z-harmful"]
+    assert await names(directory) == ["y-won", "z-harmful", "b-plain", "c-paused", "a-archived"]
+    assert await names(directory, attention=True) == ["y-won", "z-harmful"]
     assert await names(directory, kind="click_drop") == ["z-harmful"]
     assert await names(directory, state="paused") == ["c-paused"]
 
 
 async def test_counts_ignore_the_filters_but_not_the_scope(directory):
-    entries, counts = await directory.search(Query(lambda name: name[0] != "y", "paused"))
+    entries, counts = await directory.search(Query("*-*a*", "paused"))
     states = {"archived": 1, "running": 2, "paused": 1}
     assert (len(entries), counts) == (1, Counts(4, 1, states, {"guardrail": 1, "click_drop": 1}))
 

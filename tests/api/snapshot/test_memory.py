@@ -65,7 +65,7 @@ async def test_a_rebuild_in_flight_does_not_undo_an_operators_change():
 
 def test_a_deleted_experiment_stays_away_and_its_successor_starts_afresh():
     snapshot = serving(1)
-    snapshot.update_experiments([replace(HOME, revision=1, archived=True, arms=())])
+    snapshot.update_experiments([replace(HOME, revision=1, archived=True, arms=(), deleted=True)])
     snapshot.update_experiments([HOME])  # From the slower of the two sources.
     snapshot.update_beliefs(favouring(2), now=2)
     with pytest.raises(NotFound):

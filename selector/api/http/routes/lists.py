@@ -6,16 +6,14 @@ from typing import Annotated, Any
 
 import msgspec
 from litestar import MediaType, Response, get
-from litestar.config.compression import CompressionConfig
 from litestar.di import NamedDependency as Inject
-from litestar.middleware import DefineMiddleware
-from litestar.middleware.compression import CompressionMiddleware
 from litestar.params import FromQuery, QueryParameter
 from litestar.response import Stream
 
 from selector.analysis.report import Report
 from selector.analysis.report.schema import State
 from selector.analysis.report.summary import ATTENTION_KINDS, FAILED, Summary, summarise
+from selector.api.access import Caller
 from selector.api.reporter import Reporter
 from selector.api.snapshot.directory import Counts, Query, page_of
 from selector.api.snapshot.memory import Snapshot
@@ -24,9 +22,6 @@ from selector.experiments.experiment import Experiment
 
 MAX_PAGE = 500
 _REPORTS_AT_ONCE = 200
-COMPRESSED = DefineMiddleware(
-    CompressionMiddleware, config=CompressionConfig("gzip", gzip_compress_level=1)
-)
 
 
 class Page(msgspec.Struct):
@@ -38,10 +33,11 @@ class Page(msgspec.Struct):
     counts: Counts
 
 
-@get("/v1/experiments", role="client", response_type=Page, middleware=[COMPRESSED])
+@get("/v1/experiments", role="client", response_type=Page)
 async def reports(
     snapshot: Inject[Snapshot],
     reporter: Inject[Reporter],
+    caller: Inject[Caller],
     limit: Annotated[int | None, QueryParameter(ge=1, le=MAX_PAGE)] = None,
     cursor: FromQuery[str] = "",
     in_state: Annotated[State | None, QueryParameter(name="state")] = None,
@@ -53,7 +49,9 @@ async def reports(
     snapshot.require_ready()
     if kind and kind not in ATTENTION_KINDS:
         raise AdpickError(f"kind is one of {', '.join(ATTENTION_KINDS)}")
-    entries, counts = await snapshot.directory.search(Query(None, in_state, q, attention, kind))
+    entries, counts = await snapshot.directory.search(
+        Query(caller.experiments, in_state, q, attention, kind)
+    )
     if limit is None:
         names = sorted(entry.name for entry in entries)
         return await _every_report(reporter, [e for e in map(snapshot.experiments.get, names) if e])
