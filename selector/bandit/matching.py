@@ -25,7 +25,9 @@ def shares(
     caps: Floats | None = None,
 ) -> Floats:
     """Each arm's chance of getting a request. Arms still measuring stay out of the draw."""
-    wins = win_chances(np.where(measuring[..., None], -np.inf, rates))
+    wins, drawn = np.ones(measuring.shape), ~measuring.all(axis=-1)
+    if drawn.any():
+        wins[drawn] = win_chances(np.where(measuring[..., None], -np.inf, rates)[drawn])
     return spread(wins, measuring, floor=floor, epsilon=epsilon, caps=caps)
 
 
@@ -72,20 +74,18 @@ def win_chances(rates: Floats) -> Floats:
     arms, replicates = rates.shape[-2:]
     flat = np.sort(rates, axis=-1).reshape(-1, arms * replicates)
     order = _highest_first(flat, replicates)
-    owners, ranks = np.divmod(order, replicates)
-    owners += np.arange(len(flat))[:, None] * arms
-    hazards = 1 / (ranks + 1)
+    hazards = np.tile(1 / np.arange(1, replicates + 1), arms).take(order)
+    places = order + np.arange(0, flat.size, flat.shape[-1])[:, None]
+    owners, values = places // replicates, flat.take(places)
     reached = np.ones(order.shape)
     np.cumprod(1 - hazards[:, :-1], axis=-1, out=reached[:, 1:])
-    matters = reached > _NEGLIGIBLE
     wins = reached * hazards
-    values = np.take_along_axis(flat, order, axis=-1)
-    tied = values[:, 1:] == values[:, :-1]
-    rows = (tied & matters[:, :-1] & (owners[:, 1:] != owners[:, :-1])).any(axis=-1)
-    if rows.any():
-        opens = np.insert(~tied[rows], 0, True, axis=-1)
-        parts = (part[rows].ravel() for part in (wins, hazards))
-        wins[rows] = _share_ties(opens.ravel(), owners[rows].ravel(), *parts).reshape(opens.shape)
+    repeats = np.zeros(order.shape, np.bool_)
+    np.equal(values[:, 1:], values[:, :-1], out=repeats[:, 1:])
+    if (repeats[:, 1:] & (wins[:, :-1] > _NEGLIGIBLE)).any():
+        tied = np.flatnonzero(repeats | np.roll(repeats, -1))
+        parts = (part.take(tied) for part in (owners, wins, hazards))
+        wins.put(tied, _share_ties(~repeats.take(tied), *parts))
     totals = np.bincount(owners.ravel(), wins.ravel(), len(flat) * arms)
     return totals.reshape(rates.shape[:-1]).astype(np.float64, copy=False)
 

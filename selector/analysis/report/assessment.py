@@ -9,6 +9,7 @@ from selector.analysis.learning import beliefs, decide
 from selector.analysis.report.arms import ArmTable
 from selector.analysis.report.lifts import Lifts, holdouts
 from selector.analysis.report.schema import ArmReport, Report, State
+from selector.analysis.report.traffic import traffic
 from selector.analysis.report.verdicts import Verdicts
 from selector.analysis.report.warnings import find_warnings
 from selector.bandit.arrays import Floats
@@ -39,12 +40,17 @@ def assess(
     decision = decide(experiments, tally, watermark)
     warnings = find_warnings(experiments, decision)
     held = holdouts(decision, holdout, experiments[0].options.holdout)
-    table, lifts, verdicts = ArmTable(decision), Lifts(decision), Verdicts(decision, now)
+    learned, lifts, verdicts = (
+        beliefs(experiments, decision),
+        Lifts(decision),
+        Verdicts(decision, now),
+    )
+    table = ArmTable(decision, traffic(experiments, decision, learned, now))
     changes_at, by_clicks = _next_change(decision).tolist(), decision.rules.reward == CLICK
     assessments = []
-    for member, belief in enumerate(beliefs(experiments, decision)):
+    for member, belief in enumerate(learned):
         experiment = experiments[member]
-        arms = table.arms(member, experiment, belief, now)
+        arms = table.arms(member, experiment)
         impressions = sum(arm.impressions for arm in arms)
         ranked = impressions > 0 and not experiment.options.features
         final = experiment.verdict if experiment.verdict and experiment.verdict.promoted else None

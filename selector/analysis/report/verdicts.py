@@ -54,7 +54,8 @@ class Verdicts:
             return None, f"The verdict is on hold. {message}", None
         reason, days = self._reason(member, experiment, hold), self._days[member]
         if days is not None:
-            reason += f" At this traffic a verdict is about {days:,.10g} days away."
+            unit = "day" if days == 1 else "days"
+            reason += f" At this traffic a verdict is about {days:,.10g} {unit} away."
         return None, reason, days
 
     @cached_property

@@ -49,14 +49,24 @@ class Posterior:
     def below(self, rates: Floats) -> Floats:
         """[..., K, n]: each arm's chance of lying below each of [..., n] rates."""
         bend = self._bend
-        scores = (rates[..., None, :] - self.mean[..., None]) / (self.sd[..., None] + TINY)
-        return np.asarray(ndtr((np.cbrt(1 + 3 * bend * scores) - 1) / bend + bend))
+        scores = rates[..., None, :] - self.mean[..., None]
+        scores *= 3 * bend / (self.sd[..., None] + TINY)
+        scores = np.cbrt(scores + 1)
+        scores -= 1
+        scores /= bend
+        scores += bend
+        return np.asarray(ndtr(scores, out=scores))
 
     def at(self, scores: Floats) -> Floats:
         """[..., K, n]: each arm's quantiles at n standard normal scores."""
-        shifted = scores - self._bend
-        bent = self._bend * shifted
-        return self.mean[..., None] + self.sd[..., None] * (shifted * (1 + bent * (1 + bent / 3)))
+        bend, sd = self._bend, self.sd[..., None]
+        shifted = scores - bend
+        cubic = shifted * (sd * bend**2 / 3)
+        for coefficient in (sd * bend, sd):  # Horner's rule, in place.
+            cubic += coefficient
+            cubic *= shifted
+        cubic += self.mean[..., None]
+        return cubic
 
     def interval(self) -> Floats:
         """[..., K, 2]: the central 95%."""

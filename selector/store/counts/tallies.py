@@ -21,7 +21,7 @@ from selector.store.counts.losses import worst_loss
 from selector.store.counts.rows import COUNT, VALUE_SCALE, WEIGHT_SCALE, Kind, Rows
 from selector.store.counts.spans import Spans, strata
 
-_EVENTS_PER_STEP = 20_000  # Keeps their bits, as integers, to 16 MB.
+_EVENTS_PER_STEP = 4000  # Their bits then fit the cache, and their counts 16-bit integers.
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Tables:
             gain_squares=shown.by_arm(table.GAIN_SQUARES) / WEIGHT_SCALE,
             weights=shown.by_stratum(table.WEIGHTS).sum(axis=2) / WEIGHT_SCALE,
             squared_weights=shown.by_stratum(table.SQUARED_WEIGHTS).sum(axis=2) / WEIGHT_SCALE,
-            counts=self._replicates(table.label(Kind.IMPRESSIONS)),
+            counts=self._replicates(table.label(Kind.IMPRESSIONS), shown),
             outcomes=outcomes,
             bids=self._cells(table.label(Kind.BIDS)).by_arm(COUNT).sum(axis=1),
             lost=lost,
@@ -75,7 +75,7 @@ class Tables:
             gains=cells.by_arm(table.GAINS) / VALUE_SCALE,
             delays_s=cells.by_arm(table.DELAYS_MS) / 1000,
             roots=cells.by_arm(table.ROOTS) / VALUE_SCALE,
-            sums=self._replicates(label) / VALUE_SCALE,
+            sums=self._replicates(label, cells) / VALUE_SCALE,
             pairs=self._pairs(number),
         )
 
@@ -87,26 +87,29 @@ class Tables:
     def _strata(self) -> Ints:
         return strata(self.rows)
 
+    @cached_property
+    def _series(self) -> Ints:
+        return np.asarray(self.rows["label"] & table.SERIES)
+
     def _cells(self, label: Ints) -> _Cells:
-        places = _labelled(self.rows, label)
-        rows = table.without_seeds(self.rows.take(places))
+        places = np.flatnonzero(self._series == label)
+        rows = self.rows.take(places)
         shape = (*self._times[0].shape, int(self._strata.max(initial=0)) + 1, self.arms)
         periods = self.periods.places[self.periods.of_rows[places]]
         where = table.members(rows), periods, self._strata[places], table.positions(rows)
-        return _Cells(rows["sums"], shape, *where)
+        return _Cells(rows, shape, *where)
 
-    def _replicates(self, label: Ints) -> Floats:
+    def _replicates(self, label: Ints, cells: _Cells) -> Floats:
         """[B, K, 1 + R]: the first moment, of the rows of replicates and of the single events."""
         size, replicates = len(self.experiments) * self.arms, self.dense["sums"].shape[1] - 1
         dense = self.dense.compress(self.dense["label"] == label)
         sums = _grouped(self._arm_of(dense), size, np.ones(len(dense), np.int64), dense["sums"])
-        places = _labelled(self.rows, label)
-        places = places[table.singles(self.rows)[places]]
-        for start in range(0, len(places), _EVENTS_PER_STEP):
-            events = self.rows.take(places[start : start + _EVENTS_PER_STEP])
-            bits = weights(events["sums"][:, COUNT].view(np.uint64), replicates)
-            values = events["sums"][:, table.TOTAL] if label else np.ones(len(events), np.int32)
-            sums += _grouped(self._arm_of(events), size, values, bits)
+        singles, events = np.flatnonzero(table.singles(cells.rows)), cells.rows["sums"]
+        for start in range(0, len(singles), _EVENTS_PER_STEP):
+            places = singles[start : start + _EVENTS_PER_STEP]
+            bits = weights(events[places, COUNT].view(np.uint64), replicates)
+            values = events[places, table.TOTAL] if label else np.ones(len(places), np.int16)
+            sums += _grouped(cells.of_arms[places], size, values, bits)
         return sums.reshape(len(self.experiments), self.arms, -1).astype(np.float64)
 
     def _moments(self) -> tuple[Floats, Floats]:
@@ -173,7 +176,7 @@ class Tables:
 class _Cells:
     """The rows of one label, and where each lies in [B, P, S, K]. They are summed as integers."""
 
-    sums: Ints
+    rows: Rows
     shape: tuple[int, ...]
     members: Ints
     periods: Ints
@@ -181,23 +184,36 @@ class _Cells:
     arms: Ints
 
     def by_arm(self, column: int) -> Floats:
-        return self._add((self.shape[0],), self.members, self.sums[:, column])
+        return self._add(self.shape[:1], self.of_arms, column)
 
     def by_period(self, column: int) -> Floats:
-        return self._add(self.shape[:2], self._periods, self.sums[:, column])
+        return self._add(self.shape[:2], self._of_periods, column)
 
     def by_stratum(self, column: int) -> Floats:
-        cells = self._periods * self.shape[2] + np.maximum(self.strata, 0)
-        return self._add(self.shape[:3], cells, self.sums[:, column] * (self.strata >= 0))
+        return self._add(self.shape[:3], self._of_strata, column)
 
     @cached_property
-    def _periods(self) -> Ints:
-        return self.members * self.shape[1] + self.periods
+    def of_arms(self) -> Ints:
+        return self.members * self.shape[3] + self.arms
 
-    def _add(self, shape: tuple[int, ...], cells: Ints, values: Ints) -> Floats:
-        totals = np.zeros((*shape, self.shape[3]), np.int64)
-        np.add.at(totals.reshape(-1), cells * self.shape[3] + self.arms, values)
-        return totals.astype(np.float64)
+    @cached_property
+    def _of_periods(self) -> Ints:
+        return (self.members * self.shape[1] + self.periods) * self.shape[3] + self.arms
+
+    @cached_property
+    def _of_strata(self) -> Ints:
+        strata = (self.members * self.shape[1] + self.periods) * self.shape[2] + self.strata
+        return np.where(self.strata < 0, -1, strata * self.shape[3] + self.arms)
+
+    @cached_property
+    def _counts(self) -> Ints:
+        return table.counts(self.rows)
+
+    def _add(self, shape: tuple[int, ...], cells: Ints, column: int) -> Floats:
+        """Cell -1 takes what is left out."""
+        totals = np.zeros(math.prod(shape) * self.shape[3] + 1, np.int64)
+        np.add.at(totals, cells, self._counts if column == COUNT else self.rows["sums"][:, column])
+        return totals[:-1].reshape(*shape, -1).astype(np.float64)
 
 
 def _labelled(rows: Rows, label: Ints) -> Ints:
