@@ -1,10 +1,13 @@
-"""Lists, counts by day and rates over time, over HTTP and in `adpick status`."""
+"""The list of experiments, and what metrics say of it."""
 
+import re
 import time
 import uuid
 
+import httpx
 import pytest
 
+from selector.local.adpick import Server
 from tests.support.calls import act, feed, metric, refusal, report
 from tests.support.waiting import wait_for
 
@@ -73,3 +76,21 @@ def test_metrics_count_what_needs_attention_and_name_it(http, family):
     assert metric(http, "adpick_attention", experiment=family[-1], kind="verdict_waiting") == 1
     assert metric(http, "adpick_pbest", experiment=family[-1], arm="b") > 0.99
     assert metric(http, "adpick_pbest", experiment=family[0], arm="b") is None
+
+
+def test_a_token_sees_only_its_scope_in_lists_counts_and_metrics(stack, family, name, tmp_path):
+    tokens = tmp_path / "tokens.toml"
+    scope = f"{family[0][:-1]}*"
+    tokens.write_text(f'[tokens.team]\ntoken = "t"\nrole = "viewer"\nexperiments = "{scope}"')
+    with (
+        Server(stack.settings, tmp_path, env={"ADPICK_TOKENS_FILE": str(tokens)}) as server,
+        httpx.Client(base_url=server.url, timeout=60, trust_env=False) as http,
+    ):
+        assert "experiment=" not in http.get("/metrics").raise_for_status().text
+        assert metric(http, "adpick_experiments_attention", kind="verdict_waiting") >= 1
+        http.headers["authorization"] = "Bearer t"
+        found, whole = page(http), http.get("/v1/experiments").json()
+        assert (found["total"], found["counts"]["experiments"]) == (5, 5)
+        assert [each["name"] for each in whole["experiments"]] == family
+        assert not page(http, q=name)["total"]
+        assert set(re.findall('experiment="(.*?)"', http.get("/metrics").text)) == set(family[1:])

@@ -9,6 +9,8 @@ from litestar import Response, get
 from litestar.di import NamedDependency as Inject
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
+from selector.api.access import Tokens
+from selector.api.http.routes.dependencies import AnyRequest
 from selector.api.messages import Accounting, Fault, Health, Probe
 from selector.api.metrics import ServerMetrics, StateCollector
 from selector.api.reporter import Reporter
@@ -85,10 +87,13 @@ async def metrics(
     snapshot: Inject[Snapshot],
     reporter: Inject[Reporter],
     metrics: Inject[ServerMetrics],
+    tokens: Inject[Tokens],
+    request: AnyRequest,
 ) -> Response[bytes]:
     """Prometheus metrics. They name the first experiments of the list, and count them all."""
-    entries, counts = await snapshot.directory.search(Query())
-    first, _ = await page_of(entries, "", _EXPERIMENTS_NAMED)
+    caller = tokens.scraper(dict(request.scope["headers"]).get(b"authorization"))
+    entries, counts = await snapshot.directory.search(Query(caller.experiments if caller else None))
+    first, _ = await page_of(entries if caller else [], "", _EXPERIMENTS_NAMED)
     summaries = []
     if status.redis_fault is None:
         with contextlib.suppress(Unavailable):
@@ -96,7 +101,9 @@ async def metrics(
             summaries = await reporter.summaries(snapshot, named)
     metrics.flush()
     state = StateCollector(status, counts.states, counts.kinds, summaries)
-    text = await asyncio.to_thread(metrics.exposition, state, lambda _: True)
+    text = await asyncio.to_thread(
+        metrics.exposition, state, caller.allows if caller else lambda _: False
+    )
     return Response(text, headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
