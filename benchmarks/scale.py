@@ -37,10 +37,10 @@ def run(rig):
             shown = _fill(adpick, traffic, crowd, probes)
             began = time.monotonic()
             with unmeasured(adpick.server), _steadily(_crowd_step(adpick, crowd), 0.1):
-                yield Figure("a server, to ready", "s", [time.monotonic() - began], at_most=10)
+                yield from _ready("a server", adpick.server, began)
                 for phase in PHASES:
                     if phase != "steady":
-                        yield Figure("a worker, to ready", "s", [_restart_s(adpick)], at_most=10)
+                        yield from _restart(adpick.worker)
                     yield from _delays(adpick, phase, busy[phase], quiet[phase], shown)
                 yield from _lists(adpick.server)
                 yield from _memory(adpick, crowd)
@@ -95,13 +95,18 @@ def _steadily(step, every_s):
         thread.join()
 
 
-def _restart_s(adpick):
-    adpick.worker.stop()
+def _restart(worker):
+    worker.stop()
     began = time.monotonic()
     with measured_core():
-        adpick.worker.launch()
-    adpick.worker.wait_ready()
-    return time.monotonic() - began
+        worker.launch()
+    worker.wait_ready()
+    yield from _ready("a worker", worker, began)
+
+
+def _ready(name, process, began):
+    yield Figure(f"{name}, to ready", "s", [time.monotonic() - began], at_most=10)
+    yield Figure(f"{name}, to ready, in CPU time", "s", [cpu_s(process)])
 
 
 def _delays(adpick, phase, busy, quiet, shown):
