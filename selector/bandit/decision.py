@@ -217,8 +217,9 @@ class Decision:
         return stopping.race(self.closed, ranks, self.contenders, self.threshold)
 
     def baseline(self, arm: Ints, posterior: Posterior) -> Ints:
-        """What its lift is given over: the control, or else the best other live arm, if any."""
-        others = but_for(self.state.live, arm)
+        """What its lift is given over: the control, or else the best rival, if any."""
+        rivals, others = but_for(self.contenders, arm), but_for(self.state.live, arm)
+        others = np.where(rivals.any(axis=-1, keepdims=True), rivals, others)
         best = np.where(others, posterior.mean, -np.inf).argmax(axis=-1)
         best = np.where(others.any(axis=-1), best, arm)
         return np.where(self._has_control(arm), self.state.control, best)

@@ -54,8 +54,7 @@ class Verdicts:
             return None, f"The verdict is on hold. {message}", None
         reason, days = self._reason(member, experiment, hold), self._days[member]
         if days is not None:
-            unit = "day" if days == 1 else "days"
-            reason += f" At this traffic a verdict is about {days:,.10g} {unit} away."
+            reason += f" At this traffic a verdict is about {_in_words(days)} away."
         return None, reason, days
 
     @cached_property
@@ -145,6 +144,13 @@ class Verdicts:
             promoted=experiment.options.on_verdict == "promote" and not loses_revenue,
             evidence=evidence,
         )
+
+
+def _in_words(days: float) -> str:
+    """In the largest unit of which it is two or more."""
+    units = ((days, "day"), (days * 24, "hour"))
+    count, unit = next((each for each in units if each[0] >= 2), (days * 1440, "minute"))
+    return f"{round(count):,} {unit}{'s' * (round(count) != 1)}"
 
 
 def _barred(experiment: Experiment) -> str | None:
