@@ -4,7 +4,8 @@ A server holds every experiment's belief, so rates are quantised: each is a 16-b
 arm's lowest rate and its highest. A step is about a ten-thousandth of a standard deviation.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -16,13 +17,19 @@ from selector.bandit.belief import Belief
 _STEPS = 2**16 - 1
 
 
-def encode_belief(belief: Belief) -> bytes:
-    return _encode(vars(belief) | {"rates": _quantised(belief.rates)})
+def encode_beliefs(beliefs: Sequence[Belief]) -> list[bytes]:
+    encoded = []
+    for _, run in groupby(beliefs, lambda belief: belief.rates.shape):
+        alike = list(run)
+        for belief, *rates in zip(alike, *_quantised([each.rates for each in alike]), strict=True):
+            encoded.append(_encode(vars(belief) | {"rates": rates}))
+    return encoded
 
 
-def _quantised(rates: Floats) -> tuple[Any, ...]:
-    low = rates.min(axis=1, keepdims=True)
-    step = (rates.max(axis=1, keepdims=True) - low) / _STEPS
+def _quantised(matrices: Sequence[Floats]) -> tuple[Any, ...]:
+    rates = np.array(matrices, np.float64)
+    low = rates.min(axis=-1, keepdims=True)
+    step = (rates.max(axis=-1, keepdims=True) - low) / _STEPS
     return np.rint((rates - low) / np.where(step, step, 1)).astype("<u2"), low, step
 
 

@@ -5,9 +5,10 @@ written only if it is of the definition that Redis holds, and of counts read lat
 the value that it replaces.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import batched
+from itertools import batched, chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,8 +16,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from selector.bandit.belief import Belief
+from selector.experiments.delta import brief
 from selector.experiments.experiment import Experiment, shared
-from selector.store.beliefs import Beliefs, encode_belief
+from selector.store.beliefs import Beliefs, encode_beliefs
 from selector.store.connection import NEXT_STAMP
 
 _PAGE = 200  # Entries in a command. Redis runs one at a time, so a long one delays every client.
@@ -25,7 +27,7 @@ _TREND_POINTS = 1000  # About one for each pixel of a chart's width.
 TOMBSTONE_S = 86_400  # How long a deletion is remembered, against a slower copy of the experiment.
 
 _KEYS = ("order", "values", "revisions", "created", "read", "summaries", "deleted")
-# Each experiment has one more key, its trend, and its arguments begin with its name and version.
+# The keys of trends follow these. Each experiment's arguments begin with its name and version.
 _PRELUDE = f"""#!lua
 {NEXT_STAMP}
 local {", ".join(_KEYS)} = unpack(KEYS, 1, {len(_KEYS)})
@@ -85,7 +87,7 @@ end
 
 # Returns the places of the experiments whose definitions Redis does not have yet.
 _SAVE = f"""{_PRELUDE}
-local read_at, unknown = ARGV[#ARGV], {{}}
+local read_at, unknown, trend = ARGV[#ARGV], {{}}, {len(_KEYS)}
 
 -- A stamp from the future was given by another Redis's clock, before a failover.
 local function is_newest(entry)
@@ -96,6 +98,9 @@ end
 for i = 1, (#ARGV - 1) / 7 do
     local name, created_at, revision, belief, flags, summary, point = unpack(ARGV, 7 * i - 6, 7 * i)
     local ahead = compare(name, created_at, revision)
+    if point ~= '' then
+        trend = trend + 1
+    end
     if ahead > 0 then
         unknown[#unknown + 1] = i - 1
     end
@@ -106,8 +111,8 @@ for i = 1, (#ARGV - 1) / 7 do
         publish('f' .. name, flags)
         redis.call('HSET', summaries, name, summary)
         if point ~= '' then
-            redis.call('RPUSH', KEYS[{len(_KEYS)} + i], point)
-            redis.call('LTRIM', KEYS[{len(_KEYS)} + i], -{_TREND_POINTS}, -1)
+            redis.call('RPUSH', KEYS[trend], point)
+            redis.call('LTRIM', KEYS[trend], -{_TREND_POINTS}, -1)
         end
     end
 end
@@ -148,7 +153,7 @@ class Feed:
 
 
 _decode_experiment = msgspec.json.Decoder(Experiment).decode
-_decode_flags = msgspec.msgpack.Decoder(Flags).decode
+_decode_flags = functools.lru_cache(256)(msgspec.msgpack.Decoder(Flags).decode)  # Most are equal.
 
 
 class FeedStore:
@@ -161,10 +166,9 @@ class FeedStore:
         """An older version never replaces a newer one. A tombstone frees the name's other data."""
         for page in batched(experiments, _PAGE, strict=False):
             rows = [
-                (e.name, e.created_at, e.revision, msgspec.json.encode(e), int(e.deleted))
-                for e in page
+                (e.name, *e.version, msgspec.json.encode(briefly(e)), int(e.deleted)) for e in page
             ]
-            await self._run(self._mirror, rows)
+            await self._run(self._mirror, rows, [each.name for each in page])
 
     async def stamp(self) -> int:
         return int(await self._stamp([self._keys["order"]]))
@@ -175,10 +179,9 @@ class FeedStore:
 
     async def save(self, results: Sequence[Result], read_at: int) -> None:
         for page in batched(results, _PAGE, strict=False):
-            rows = [_arguments(result) for result in page]
-            if unknown := await self._run(self._save, rows, read_at):
-                await self.mirror([page[place].experiment for place in unknown])
-                await self._run(self._save, [rows[place] for place in unknown], read_at)
+            if unknown := await self._try_to_save(page, read_at):
+                await self.mirror([result.experiment for result in unknown])
+                await self._try_to_save(unknown, read_at)
 
     async def read(self, cursor: int) -> Feed:
         feed, order = Feed(cursor), self._keys["order"]
@@ -201,25 +204,39 @@ class FeedStore:
         points = await self._redis.lrange(self._trend_key(name), 0, -1)
         return [msgspec.msgpack.decode(point, type=TrendPoint) for point in points]
 
-    async def _run(self, script: Any, rows: Sequence[tuple[Any, ...]], *last: int) -> Any:
-        keys = [*self._keys.values(), *(self._trend_key(name) for name, *_ in rows)]
-        return await script(keys, [*(part for row in rows for part in row), *last])
+    async def _try_to_save(self, results: Sequence[Result], read_at: int) -> list[Result]:
+        beliefs = iter(encode_beliefs([each.belief for each in results if each.belief]))
+        rows = [
+            (
+                experiment.name,
+                *experiment.version,
+                next(beliefs) if belief else b"",
+                msgspec.msgpack.encode(flags) if flags else b"",
+                summary,
+                msgspec.msgpack.encode(point) if point else b"",
+            )
+            for experiment, belief, flags, summary, point in results
+        ]
+        trends = [each.experiment.name for each in results if each.point]
+        return [results[place] for place in await self._run(self._save, rows, trends, read_at)]
+
+    async def _run(
+        self, script: Any, rows: Sequence[tuple[Any, ...]], trends: Sequence[str], *more: int
+    ) -> Any:
+        keys = [*self._keys.values(), *map(self._trend_key, trends)]
+        return await script(keys, [*chain.from_iterable(rows), *more])
 
     def _trend_key(self, name: str) -> str:
         return f"{self._tag}:trend:{name}"
 
 
-def _arguments(result: Result) -> tuple[Any, ...]:
-    experiment, belief, flags, summary, point = result
-    return (
-        experiment.name,
-        experiment.created_at,
-        experiment.revision,
-        encode_belief(belief) if belief else b"",
-        msgspec.msgpack.encode(flags) if flags else b"",
-        summary,
-        msgspec.msgpack.encode(point) if point else b"",
-    )
+def briefly(experiment: Experiment) -> Experiment:
+    """Its JSON leaves out the arms' defaults, which then take no memory once it is decoded."""
+    return replace(experiment, arms=tuple(map(brief, experiment.arms)))
+
+
+def sharing_options(experiment: Experiment) -> Experiment:
+    return replace(experiment, options=shared(experiment.options))
 
 
 def _add(feed: Feed, kind: int, name: str, value: bytes) -> None:
@@ -228,5 +245,4 @@ def _add(feed: Feed, kind: int, name: str, value: bytes) -> None:
     elif kind == _FLAGS:
         feed.flags[name] = _decode_flags(value)
     elif kind == _EXPERIMENT:
-        experiment = _decode_experiment(value)
-        feed.experiments.append(replace(experiment, options=shared(experiment.options)))
+        feed.experiments.append(sharing_options(_decode_experiment(value)))

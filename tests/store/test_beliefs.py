@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from selector.bandit.belief import Belief
-from selector.store.beliefs import decode_belief, encode_belief
+from selector.store.beliefs import decode_belief, encode_beliefs
 
 RELEASED = Path(__file__).parents[1] / "released" / "format_1"
 
@@ -33,7 +33,8 @@ def test_a_belief_keeps_its_breaches_and_each_arms_rates_to_that_arms_own_scale(
     )
     flags = np.array([True, False, False, True])
     belief = Belief(rates, flags, np.float64(0.1), np.ones((3, 4, 2)) / 3, ~flags)
-    found = decode_belief(encode_belief(belief))
+    others = [Belief(rates[:2], flags[:2]), Belief(9 * rates, flags)]
+    found = decode_belief(encode_beliefs([*others, belief, *others])[2])
     assert (abs(found.rates - rates) <= 1e-4 * spreads).all()
     assert found.epsilon == 0.1
     for name in ("measuring", "models", "breached"):
@@ -42,4 +43,4 @@ def test_a_belief_keeps_its_breaches_and_each_arms_rates_to_that_arms_own_scale(
 
 def test_a_belief_takes_under_three_bytes_a_rate():
     belief = Belief(np.random.default_rng(1).random((7, 100)), np.zeros(7, bool))
-    assert len(encode_belief(belief)) < 3 * 700
+    assert len(encode_beliefs([belief])[0]) < 3 * 700

@@ -21,6 +21,7 @@ from selector.experiments.experiment import Experiment
 from selector.files import write_atomically
 from selector.policy.schema import Matrix
 from selector.store.beliefs import Beliefs, encode_exactly
+from selector.store.feed import briefly, sharing_options
 
 log = structlog.get_logger()
 
@@ -98,7 +99,7 @@ class SnapshotFile:
             lines = list(map(msgspec.json.Decoder(_Line).decode, file))
         if len(lines) != header.lines:
             raise ValueError(f"it has {len(lines):,} of its {header.lines:,} experiments")
-        experiments = header.experiments + [line.experiment for line in lines]
+        experiments = header.experiments + [sharing_options(line.experiment) for line in lines]
         beliefs = {name: encode_exactly(belief) for name, belief in header.beliefs.items()}
         beliefs |= {line.experiment.name: line.belief for line in lines if line.belief}
         return header.refreshed_at, experiments, Beliefs(beliefs)
@@ -109,7 +110,7 @@ def _lines(
 ) -> Iterator[bytes]:
     yield msgspec.json.encode(header) + b"\n"
     for experiment in experiments:
-        yield msgspec.json.encode(_Line(experiment, beliefs.get(experiment.name))) + b"\n"
+        yield msgspec.json.encode(_Line(briefly(experiment), beliefs.get(experiment.name))) + b"\n"
 
 
 def _array(_: type, stored: Any) -> Any:

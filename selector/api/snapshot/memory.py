@@ -18,7 +18,7 @@ from selector.store.beliefs import Beliefs
 from selector.store.feed import TOMBSTONE_S, Flags
 
 _LARGE_BYTES = 8 * 5000  # Of rates: 50 arms of 100 replicates, which take about half a millisecond.
-_CACHE_BYTES = 80 * 2**20  # Of policies: some 3,000 with seven arms.
+_CACHE_BYTES = 56 * 2**20  # Of policies: some 2,000 with seven arms.
 _POLICY_BYTES, _COPIES = 6000, 4  # A policy's size: its objects, and copies of its arrays.
 
 
@@ -83,8 +83,9 @@ class Snapshot:
 
     def update_flags(self, flags: Mapping[str, Flags]) -> None:
         for name in flags.keys() & self.experiments.keys():
-            self._flags[name] = flags[name]
-            self.directory.put(self.experiments[name], flags[name])
+            experiment = self.experiments[name]
+            self._flags[experiment.name] = flags[name]  # With no second copy of the name.
+            self.directory.put(experiment, flags[name])
 
     def advance_ramps(self, now: float) -> None:
         for name in [name for name, moves_at in self._ramps.items() if moves_at <= now]:

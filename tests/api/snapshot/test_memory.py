@@ -10,7 +10,7 @@ from selector.errors import NotFound
 from selector.experiments import changes
 from selector.experiments.experiment import Spec
 from selector.policy.messages import SelectRequest
-from selector.store.beliefs import Beliefs, encode_belief
+from selector.store.beliefs import Beliefs, encode_beliefs
 
 ARMS = 200
 HOME = changes.apply_spec(None, "home", Spec(arms=list(range(ARMS)), floor=0), 0, set())
@@ -19,7 +19,7 @@ HOME = changes.apply_spec(None, "home", Spec(arms=list(range(ARMS)), floor=0), 0
 def favouring(arm, name="home"):
     rates = np.zeros((ARMS, 100))
     rates[arm] = 1
-    return Beliefs({name: encode_belief(Belief(rates, np.zeros(ARMS, bool)))})
+    return Beliefs({name: encode_beliefs([Belief(rates, np.zeros(ARMS, bool))])[0]})
 
 
 def chosen(snapshot):
