@@ -12,9 +12,11 @@ from benchmarks.rig.figures import Figure, check
 from benchmarks.rig.selects import Selects
 from benchmarks.rig.services import PATIENCE_S
 from benchmarks.rig.traffic import Traffic, many
+from selector.analysis.learning import beliefs, decide
 from selector.analysis.report import assess
 from selector.store.aggregates import tallies
-from streams.evaluate.schedule import BATCH_ARMS
+from selector.store.beliefs import encode_beliefs
+from streams.evaluate.schedule import BATCH_ARMS, BYTES_PER_ARM
 
 ARMS = 10
 REST_S = 2  # An experiment's reports are a second apart.
@@ -28,33 +30,42 @@ def run(rig):
         adpick.await_reported(traffic.send(500 * len(experiments)))
         with unmeasured(adpick.server), contextlib.closing(Selects(adpick.server)) as selects:
             selects.decisions(experiments)
-            alone, live = [], []
+            alone, learning, live = [], [], []
             for _ in range(rig.size(2, 1)):
                 rested = time.monotonic() + rig.size(REST_S, 0)
-                alone.append(_assessments_per_s(adpick))
+                alone.append(_per_cpu_s(adpick, _reports))
+                learning.append(_per_cpu_s(adpick, _beliefs))
                 time.sleep(max(rested - time.monotonic(), 0))
                 live.append(_sweep(adpick, traffic, selects, list(experiments)))
     took, pause, slowest = zip(*live, strict=True)
     yield Figure("reading and assessing, alone", "assessments/CPU-s", alone, at_least=5000)
+    yield Figure("the same for beliefs, with no report", "beliefs/CPU-s", learning)
     yield Figure("in the worker, from an event for each to the last report", "s", took, at_most=2)
     yield Figure("meanwhile, the longest pause in counting", "ms", pause, at_most=250)
     yield Figure("meanwhile, the slowest select", "ms", slowest, at_most=50)
 
 
-def _assessments_per_s(adpick):
-    """From Redis's reply to the encoded report, in batches of the worker's size."""
-    experiments, reports = adpick.experiments(), []
+def _per_cpu_s(adpick, evaluate):
+    """From the request to Redis to the encoded result, in batches of the worker's size."""
+    experiments = adpick.experiments()
+    [sample], _ = adpick.rows(experiments[:1])
+    size = BATCH_ARMS // (ARMS + sample.size // BYTES_PER_ARM)
     with measured_core():
         began = time.process_time()
-        for batch in batched(experiments, BATCH_ARMS // ARMS, strict=False):
+        for batch in batched(experiments, size, strict=False):
             rows, progress = adpick.rows(batch)
-            for each in assess(batch, *tallies(batch, rows), time.time(), progress.watermark):
-                msgspec.json.encode(each.report)
-                reports.append(each.report)
-        took = time.process_time() - began
-    totals = [sum(arm.pbest for arm in report.arms) for report in reports]
-    check(totals and all(abs(total - 1) < 0.01 for total in totals), "pbest does not sum to 1")
-    return len(reports) / took
+            evaluate(batch, tallies(batch, rows), progress.watermark)
+        return len(experiments) / (time.process_time() - began)
+
+
+def _reports(batch, counts, watermark):
+    for each in assess(batch, *counts, time.time(), watermark):
+        msgspec.json.encode(each.report)
+        check(abs(sum(arm.pbest for arm in each.report.arms) - 1) < 0.01, "pbest does not sum to 1")
+
+
+def _beliefs(batch, counts, watermark):
+    encode_beliefs(beliefs(batch, decide(batch, counts.tally, watermark)))
 
 
 def _sweep(adpick, traffic, selects, names):

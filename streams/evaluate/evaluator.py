@@ -146,6 +146,7 @@ class Evaluator:
         experiments = [e for e in map(self.control.numbered.get, numbers.tolist()) if e]
         read_at = await self.store.stamp()
         rows, progress = await self.store.rows(experiments)
+        self._schedule.weigh([each.number for each in experiments], [each.size for each in rows])
         began, now = time.thread_time(), time.time()
         compute = partial(_assess if queue.reports else _learn, now, progress.watermark)
         learned, assessed, failed = [], [], []

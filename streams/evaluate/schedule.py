@@ -19,6 +19,8 @@ REPORT_S = 1  # The least time between reports: the width of the finest period.
 SWEEP_S = 600  # The most: for what time alone changes.
 _REST_PER_COST = 25  # One experiment's beliefs take at most 4% of the core, and so do its reports.
 BATCH_ARMS = 500  # A batch blocks the event loop, and this many arms take some 20 ms.
+BYTES_PER_ARM = 8192  # Stored counts take as long again as one more arm for each so many bytes.
+_UNREAD_BYTES = 2**17  # What those that are taken over are assumed to have.
 _BUSY_NOTICES, _NOTICES_DECAY_S = 3.5, 1  # It is busy from about four notices a second.
 _PATIENCE_S = 2  # A queue's share rises from its least to its most as its wait grows to this.
 _BURST_S = 0.5  # A share that has gone unused this long may be spent at once.
@@ -47,6 +49,7 @@ _ENTRY = np.dtype(
     [
         ("shape", np.int64),  # A hash of the batch key.
         ("arms", np.int32),  # 0 unless the experiment exists and is this worker's.
+        ("bytes", np.int64),  # Of its counts, when they were last read.
         ("archived", np.bool_),
         ("belief_rests_until", np.float64),
         ("report_rests_until", np.float64),
@@ -79,6 +82,7 @@ class Schedule:
     def adopt(self, experiments: Sequence[Experiment]) -> None:
         """Those that another worker had, or none. The most recently changed are swept first."""
         numbers = self._enter(experiments)
+        self._entries["bytes"][numbers] = _UNREAD_BYTES
         self._due_at[Queue.SWEEP, numbers] = [
             np.inf if each.archived else -each.changed_at for each in experiments
         ]
@@ -151,12 +155,18 @@ class Schedule:
         batch = due[self._entries["shape"][due] == first["shape"]]
         if len(batch) > (most := max(BATCH_ARMS // first["arms"], 1)):
             batch = batch[np.argpartition(due_at[batch], most)[:most]]
+        batch = batch[np.argsort(due_at[batch], stable=True)]
+        work = (first["arms"] + self._entries["bytes"][batch] // BYTES_PER_ARM).cumsum()
+        batch = batch[: max(np.searchsorted(work, BATCH_ARMS, side="right"), 1)]
         self._due_at[[Queue.BELIEF, queue], batch[:, None]] = np.inf
         if queue.reports:
             self._due_at[Queue.REPORT, batch] = np.inf
             archived = self._entries["archived"][batch]
             self._due_at[Queue.SWEEP, batch] = np.where(archived, np.inf, now + SWEEP_S)
         return np.asarray(batch)
+
+    def weigh(self, numbers: Sequence[int], sizes: Sequence[int]) -> None:
+        self._entries["bytes"][list(numbers)] = sizes
 
     def finish(self, queue: Queue, numbers: Ints, read_at: int, spent_s: float, now: float) -> None:
         rest_s, entries = _REST_PER_COST * spent_s / len(numbers), self._entries

@@ -37,9 +37,16 @@ def test_new_counts_are_batched_by_shape_and_the_longest_wait_goes_first(schedul
     assert drain(schedule, Queue.REPORT, NOW + 0.2) == [[2, 4], [1, 3]]
 
 
+def test_experiments_with_long_histories_go_in_smaller_batches(schedule):
+    schedule.weigh([1, 3, 5], [10**8, 10**6, 10**6])
+    schedule.notice(np.array([1, 3, 5]), NOW)
+    assert drain(schedule, Queue.REPORT, NOW) == [[1], [3, 5]]
+
+
 def test_a_busy_experiment_does_not_wait_behind_thousands_of_others():
     schedule = Schedule()
     schedule.adopt([experiment(n) for n in range(1, 5001)])
+    schedule.weigh(range(1, 5001), [100] * 5000)
     schedule.notice(np.arange(1, 5001), NOW)
     for step in range(5):
         schedule.notice(np.array([4321]), NOW + step / 20)
