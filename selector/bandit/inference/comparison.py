@@ -44,7 +44,8 @@ def standing(
     best_in_cell /= best_in_cell.sum(axis=-1, keepdims=True)
     # Given that the best lies in a cell, it is an arm in proportion to that arm's reverse hazard.
     hazards = (below[..., 1:] - below[..., :-1]) / (below[..., 1:] + below[..., :-1])
-    hazards += among[..., None] * TINY
+    # Between points that nearly coincide, rounding can give hazards of both signs that cancel.
+    np.maximum(hazards, among[..., None] * TINY, out=hazards)
     pbest = hazards @ (best_in_cell / (hazards.sum(axis=-2) + TINY**2))[..., None]
     best = np.vecdot(best_in_cell, grid[..., 1:] + grid[..., :-1]) / 2
     highest = np.where(among, posterior.mean, -np.inf).max(axis=-1)
