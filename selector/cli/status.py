@@ -1,4 +1,4 @@
-"""`adpick status` and `adpick history`."""
+"""`adpick status`."""
 
 import contextlib
 import functools
@@ -54,22 +54,6 @@ def status(
                 print_json(reply)
         else:
             _show(Console(), replies, live=watch)
-
-
-@click.command
-@click.argument("name", shell_complete=complete_experiment)
-@json_option
-@with_settings(*SERVER, "client_token")
-def history(settings: Settings, name: str, as_json: bool) -> None:
-    """List every revision of an experiment."""
-    from selector.cli.report_table import timestamp
-
-    reply = connect(settings).call("GET", name, "history")
-    if as_json:
-        return print_json(reply)
-    for entry in reply["history"]:
-        when, what = timestamp(entry["at"]), "; ".join(entry["changes"])
-        click.echo(f"{entry['revision']:>4}  {when}  {entry['action']:<8} {what}")
 
 
 def _watched(fetch: Callable[[], Any]) -> Iterator[Any]:

@@ -12,7 +12,7 @@ from selector.api.access import Tokens
 from selector.api.http.routes.dependencies import AnyRequest
 from selector.api.http.routes.openapi import openapi_document
 from selector.errors import NotFound
-from selector.events.schema import Click, Impression
+from selector.events.schema import Click, Impression, OutcomeEvent
 from selector.experiments.experiment import Spec
 from selector.kafka.messages import Alert, DeadLetter
 from selector.policy.schema import PolicyDocument
@@ -20,6 +20,7 @@ from selector.policy.schema import PolicyDocument
 SCHEMAS = {
     "impression": Impression,
     "click": Click,
+    "outcome": OutcomeEvent,
     "report": Report,
     "alert": Alert,
     "dead-letter": DeadLetter,
