@@ -17,6 +17,8 @@ from benchmarks.rig.printing import print_figures, print_summary
 DEFAULT = {
     "ingest": "ingest:beside_peers",
     "ingest-many": "ingest:many_experiments",
+    "ingest-mapped": "inputs:ingest",
+    "events": "inputs:post",
     "freshness": "freshness:run",
     "pbest": "pbest:run",
     "scale": "scale:run",
@@ -31,7 +33,7 @@ DEFAULT = {
     "offline": "offline:run",
     "startup": "startup:run",
 }
-BENCHMARKS = DEFAULT | {"ingest-alone": "ingest:alone", "soak": "soak:run"}
+BENCHMARKS = DEFAULT | {"ingest-alone": "ingest:alone", "soak": "soak:run", "export": "export:run"}
 
 
 def attempt(name, rig):
@@ -55,7 +57,8 @@ def attempt(name, rig):
 def main(names, quick, experiments, file):
     """Measures adpick and its peers on one core, with the load and Kafka on the others.
 
-    With no name, runs all but ingest-alone (ingest without the peers) and soak (ten minutes).
+    With no name, runs all but ingest-alone (ingest without the peers), soak (ten minutes) and
+    export (ten million rows).
     It exits with 1 if a benchmark fails, but not for a missed target.
     """
     cores.leave_measured_core()  # Before any library starts its threads.

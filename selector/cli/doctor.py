@@ -32,7 +32,7 @@ def doctor(settings: Settings, sample: int | None, as_json: bool) -> None:
     It writes nothing. The exit code is 1 if a check fails; warnings do not change it.
     """
     from selector.ops.doctor.examination import examine
-    from selector.ops.sample import sample_inputs
+    from streams.sample import sample_inputs
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # The findings say it once.
     take_sample = functools.partial(sample_inputs, settings, sample) if sample else None

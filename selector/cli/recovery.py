@@ -53,8 +53,9 @@ def redrive(settings: Settings, dry_run: bool, as_json: bool) -> None:
         print_json(result)
         return
     click.echo(
-        f"{'Would submit' if dry_run else 'Submitted'} {result.impressions:,} impressions and "
-        f"{result.clicks:,} clicks. Any that an earlier redrive counted are duplicates."
+        f"{'Would submit' if dry_run else 'Submitted'} {result.impressions:,} impressions, "
+        f"{result.clicks:,} clicks and {result.outcomes:,} outcomes. Any that an earlier redrive "
+        "counted are duplicates."
     )
     for reason, count in result.left.items():
         click.echo(f"Left {count:,}: {reason}")

@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import msgspec
+
 from selector.events.formats import Parser
 from selector.events.formats.json import parse_leniently
 from selector.events.paths import Path, find, split
@@ -13,6 +15,7 @@ from selector.events.schema import (
     BadEvent,
     Event,
     EventKind,
+    Impression,
     check_size,
     convert,
     decode_click,
@@ -28,7 +31,16 @@ type Reading = Event | list[Event | RejectedEvent | None] | None
 Reader = Callable[[bytes], Reading]
 """Raises `RejectedEvent` for a record that it cannot read."""
 
+KINDS: dict[type, EventKind] = {type_: kind for kind, type_ in EVENT_TYPES.items()}
+
+_NOWHERE = ("none",)  # The path by which a mapping says that there is no such field.
 _NUMBERS = ("probability", "value", "bid", "importance", "rival_weight")
+# Somebody else's record may have these names for other things. Unless mapped, they must fit.
+_IF_THEY_FIT = {
+    each.name: each.type
+    for each in msgspec.structs.fields(Impression)
+    if each.name in ("stratum", "bid", "outcomes", "importance", "rival", "rival_weight")
+}
 
 
 class RejectedEvent(BadEvent):
@@ -47,15 +59,15 @@ class EventMapping:
     def __init__(self, kind: EventKind, mapping: str | None, conditions: str | None) -> None:
         self.kind, self._type, setting = kind, EVENT_TYPES[kind], f"ADPICK_{kind.upper()}S"
         names = self._type.__struct_fields__
-        self.mapped = parse_mapping(mapping or "", f"{setting}_MAP", names)
+        self._mapped = parse_mapping(mapping or "", f"{setting}_MAP", names)
         self.conditions = parse_filter(conditions or "", f"{setting}_FILTER")
         self._terms: dict[str, Terms] = {name: [(name,)] for name in names}
-        self._terms |= self.mapped
+        self._terms |= self._mapped
         self._constants: dict[str, str] = {}
         self._paths: list[tuple[str, Path]] = []
         self._joins: list[tuple[str, Terms]] = []
         self._objects: dict[str, list[tuple[str, Terms]]] = {}
-        for name, terms in self.mapped.items():
+        for name, terms in self._mapped.items():
             match name.partition("."), terms:
                 case (field, ".", key), _:
                     self._objects.setdefault(field, []).append((key, terms))
@@ -65,6 +77,8 @@ class EventMapping:
                     self._paths.append((name, path))
                 case _:
                     self._joins.append((name, terms))
+        claimed = {name.partition(".")[0] for name in self._mapped}
+        self._unclaimed = _IF_THEY_FIT.keys() - claimed if mapping or conditions else set()
         # The lists that an impression's id passes through are lists of impressions.
         self._id_paths = paths_of(self._terms["decision_id"]) if kind == "impression" else []
         roots = {path[0] for path in self._id_paths}
@@ -76,6 +90,15 @@ class EventMapping:
         fields = [path for terms in self._terms.values() for path in paths_of(terms)]
         return fields + [each.path for each in self.conditions]
 
+    def absent(self, record: Any) -> set[str]:
+        """The mapped fields that the record lacks, as the mapping writes them."""
+        items = self._items(record)
+        return {
+            f"{name}={spelled(terms)}"
+            for name, terms in self._mapped.items()
+            if terms != [_NOWHERE] and all(_value_of(item, terms) is None for item in items)
+        }
+
     def read(self, record: Any) -> Reading:
         for condition in self._of_record:
             if not condition.holds(record):
@@ -85,12 +108,14 @@ class EventMapping:
             return self._read_items(record)
         return self._event(record, fields)
 
-    def _read_items(self, record: Any) -> Reading:
+    def _items(self, record: Any) -> list[Any]:
         items: Iterable[Any] = [record]
         for path in self._id_paths:
             items = _split_all(items, path)
-        items = list(itertools.islice(items, MAX_SLOTS + 1))
-        if len(items) > MAX_SLOTS:
+        return list(itertools.islice(items, MAX_SLOTS + 1))
+
+    def _read_items(self, record: Any) -> Reading:
+        if len(items := self._items(record)) > MAX_SLOTS:
             cause = BadEvent(f"a record lists at most {MAX_SLOTS} impressions", "too_large")
             raise RejectedEvent(cause, self.kind)
         if len(items) <= 1:
@@ -113,7 +138,7 @@ class EventMapping:
         for name, terms in self._joins:
             fields[name] = _join(record, terms)
         for name, keys in self._objects.items():
-            values = {key: value_of(record, terms) for key, terms in keys}
+            values = {key: _value_of(record, terms) for key, terms in keys}
             fields[name] = {key: value for key, value in values.items() if value is not None}
         if fields.get("ts") == 0:  # How Protobuf and Go write a time that was never set.
             fields["ts"] = None
@@ -127,8 +152,14 @@ class EventMapping:
             return convert(fields, self._type)
         except BadEvent:
             pass
+        fields = _with_numbers(fields)
+        for name in self._unclaimed & fields.keys():
+            try:
+                msgspec.convert(fields[name], _IF_THEY_FIT[name])
+            except msgspec.ValidationError:
+                del fields[name]
         try:
-            return convert(_with_numbers(fields), self._type)
+            return convert(fields, self._type)
         except BadEvent as error:
             cause = self._missing(fields) or error
             raise RejectedEvent(cause, self.kind, fields.get("decision_id")) from None
@@ -194,7 +225,7 @@ PLAIN_READERS: dict[EventKind, Callable[[bytes], Event]] = {
 }
 
 
-def value_of(record: Any, terms: Terms) -> Any:
+def _value_of(record: Any, terms: Terms) -> Any:
     if len(terms) > 1:
         return _join(record, terms)
     return terms[0] if isinstance(terms[0], str) else find(record, terms[0])

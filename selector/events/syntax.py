@@ -29,10 +29,12 @@ class Condition:
     negated: bool
 
     def holds(self, record: Any) -> bool:
-        text = value = find(record, self.path)
-        if type(value) is not str:
-            text = None if isinstance(value, list | dict) else msgspec.json.encode(value).decode()
-        return (text in self.values or ("*" in self.values and value is not None)) != self.negated
+        text = find(record, self.path)
+        if text is None:
+            return ("null" in self.values) != self.negated
+        if type(text) is not str:
+            text = None if isinstance(text, (list, dict)) else msgspec.json.encode(text).decode()
+        return (text in self.values or "*" in self.values) != self.negated
 
 
 def parse_mapping(text: str, setting: str, names: Sequence[str]) -> dict[str, Terms]:

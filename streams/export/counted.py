@@ -11,7 +11,7 @@ import numpy as np
 
 from selector.bandit.arrays import Flags, Ints
 from selector.experiments.experiment import Experiment
-from selector.store.counts.rows import ARM_BITS, Rows, concatenate
+from selector.store.counts.rows import ARM_BITS, Rows, concatenate, members, positions
 from selector.store.shard import Head
 from streams.aggregate.increments import Increments
 from streams.aggregate.join import Join
@@ -36,10 +36,10 @@ class Counted(Increments):
         totals = "totals", "<i8", (len(experiment.options.outcome_names),)
         self.row_type = np.dtype([*_SHOWN, totals])
         self._experiment, self._span_ms = experiment, span_ms
-        self._shown, self._outcomes = (
-            Spool[Rows](folder / "shown"),
-            Spool[Rows](folder / "outcomes"),
-        )
+        self._since = np.zeros(2**ARM_BITS)  # By position, which an older arm may have had.
+        self._since[: len(experiment.arms)] = [arm.since for arm in experiment.arms]
+        self._shown = Spool[Rows](folder / "shown")
+        self._outcomes = Spool[Rows](folder / "outcomes")
         self._groups = Spool[Rows](folder / "groups")
         self._new_shown: list[Rows] = []
         self._new_outcomes: list[Rows] = []
@@ -71,10 +71,8 @@ class Counted(Increments):
     def add_impressions(self, impressions: Rows) -> None:
         if len(impressions := impressions.compress(self._wanted(impressions))):
             rows = recast(impressions, np.dtype(_SHOWN))
-            rows["source"], rows["ts"] = (
-                np.take(self._sources, rows["source"]),
-                times_ms(impressions),
-            )
+            rows["source"] = np.take(self._sources, rows["source"])
+            rows["ts"] = times_ms(impressions)
             self._new_shown.append(rows)
             self._held += len(rows)
 
@@ -95,8 +93,9 @@ class Counted(Increments):
 
     def _wanted(self, impressions: Rows) -> Flags:
         (start_ms, end_ms), seconds = self._span_ms, impressions["second"]
-        wanted: Flags = impressions["arm"] >> ARM_BITS == self._experiment.number
+        wanted: Flags = members(impressions) == self._experiment.number
         wanted &= (start_ms <= (at_ms := times_ms(impressions))) & (at_ms < end_ms)
+        wanted &= at_ms >= 1000 * self._since[positions(impressions)]
         for span in self._experiment.exclusions:
             wanted &= (seconds + 1 <= span.start) | (seconds >= span.end)
         return wanted

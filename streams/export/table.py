@@ -11,7 +11,7 @@ from selector.bandit.counts.tally import CLICK, VALUE
 from selector.events.schema import Impression
 from selector.experiments.experiment import Experiment
 from selector.policy.traces import SEPARATOR, read_trace
-from selector.store.counts.rows import HOLDOUT, VALUE_SCALE, Rows
+from selector.store.counts.rows import HOLDOUT, VALUE_SCALE, Rows, positions
 
 
 def table(
@@ -32,7 +32,7 @@ def table(
         "stratum": _texts([each.stratum for each in events]),
         "bid": pa.array([each.bid for each in events], pa.float64()),
         "restricted": np.array([_restricted(each) for each in events], np.int8),
-        "held_out": (rows["arm"] & HOLDOUT == HOLDOUT).astype(np.int8),
+        "held_out": (positions(rows) == HOLDOUT).astype(np.int8),
         "open": (rows["ts"] + _open_ms(experiment, clicks) > now_s * 1000).astype(np.int8),
         "context": _texts([e.context and msgspec.json.encode(e.context).decode() for e in events]),
     }

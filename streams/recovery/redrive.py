@@ -4,15 +4,19 @@ It keeps no record of its own. An impression that was once a dead letter stays i
 long as its letter can be redriven, so a second redrive is a duplicate like any other.
 """
 
+import functools
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
+from xxhash import xxh3_128_digest
 
-from selector.events.mapping import Reader, RejectedEvent, read_click
-from selector.events.schema import EventKind
+from selector.events.mapping import KINDS, PLAIN_READERS, Reader, RejectedEvent
+from selector.events.schema import EVENT_TYPES, Event, EventKind, OutcomeEvent
 from selector.kafka.admin import read_topics
 from selector.kafka.control import ControlLog
 from selector.kafka.messages import DeadLetter
@@ -30,7 +34,15 @@ _letters = msgspec.json.Decoder(DeadLetter)
 class Redriven(Struct):
     impressions: int = 0
     clicks: int = 0
+    outcomes: int = 0
     left: dict[str, int] = field(default_factory=dict)  # Those not submitted, by reason.
+
+
+class _Entry(NamedTuple):
+    """One event of a letter, as the present settings read it."""
+
+    letter: DeadLetter
+    event: Event | RejectedEvent | None
 
 
 class Redrive:
@@ -38,22 +50,24 @@ class Redrive:
         self._settings, self._dry_run, catalog = settings, dry_run, Catalog()
         topic, control = Topics(settings).blocks, ControlLog(settings, on_change=catalog.learn)
         self._dispatcher = Dispatcher(topic, catalog, control, Publisher(settings))
+        # A dry run may not create the experiments that match a template.
+        self._encode = functools.partial(encode, catalog) if dry_run else self._dispatcher.encode
         self._readers = Readers(settings)
         self._left: Counter[str] = Counter()
         self._still_rejected: set[str | None] = set()
+        self._taken: set[bytes] = set()
 
     async def run(self) -> Redriven:
-        """Impressions go first, so that each click finds its own."""
+        """Impressions go first, then clicks, so that each event finds what it follows."""
         async with self._dispatcher.publisher, self._dispatcher.control:
-            impressions, clicks = await self._submit("impression"), await self._submit("click")
-        return Redriven(impressions, clicks, dict(self._left))
+            impressions, clicks, outcomes = [await self._submit(kind) for kind in EVENT_TYPES]
+        return Redriven(impressions, clicks, outcomes, dict(self._left))
 
     async def _submit(self, kind: EventKind) -> int:
         submitted = 0
         async for letters in self._letters(kind):
             template = new_block(self._settings, redriven=True)
-            batches = self._batches(letters)
-            rejects = (await encode(self._dispatcher.catalog, template, batches)).rejects
+            rejects = (await self._encode(template, self._batches(letters))).rejects
             self._left.update(reject.reason for reject in rejects)
             self._still_rejected.update(reject.decision_id for reject in rejects)
             bad = {reject.offset for reject in rejects}
@@ -65,34 +79,60 @@ class Redrive:
 
     async def _letters(self, kind: EventKind) -> AsyncIterator[list[DeadLetter]]:
         async for records in read_topics(self._settings, [Topics(self._settings).dead_letters]):
-            letters = [
-                letter for r in records if (letter := _decode(r.value)) and letter.kind == kind
-            ]
-            reasons = [self._reason_to_skip(letter) for letter in letters]
+            letters = [letter for record in records if (letter := _decode(record.value))]
+            await self._readers.prepare(Record(0, 0, letter.original) for letter in letters)
+            entries = [e for letter in letters for e in self._entries(letter) if _kind(e) == kind]
+            reasons = [self._reason_to_skip(*entry) for entry in entries]
             self._left.update(filter(None, reasons))
-            yield [letter for letter, why in zip(letters, reasons, strict=True) if not why]
+            ready = (entry.letter for entry, why in zip(entries, reasons, strict=True) if not why)
+            yield list(filter(self._is_first_copy, ready))
 
-    def _reason_to_skip(self, letter: DeadLetter) -> str | None:
+    def _is_first_copy(self, letter: DeadLetter) -> bool:
+        """The join may reject an outcome again, and its letters would double with each redrive."""
+        key = xxh3_128_digest(f"{letter.id} {letter.item} ".encode() + letter.original)
+        first = key not in self._taken
+        self._taken.add(key)
+        return first
+
+    def _entries(self, letter: DeadLetter) -> list[_Entry]:
+        """A record that was rejected whole may now turn out to list several impressions."""
+        try:
+            reading = self._reader(letter)(letter.original)
+        except RejectedEvent as error:
+            return [_Entry(letter, error)]
+        if not isinstance(reading, list):
+            return [_Entry(letter, reading)]
+        return [_Entry(replace(letter, item=n), event) for n, event in enumerate(reading)]
+
+    def _reason_to_skip(
+        self, letter: DeadLetter, event: Event | RejectedEvent | None
+    ) -> str | None:
         if letter.counted:
             return "counted_already"
         if letter.rejected_at < time.time() - REDRIVE_S:
             return "too_old"
         if letter.topic not in self._readers:
             return "topic_not_read"
+        if event is None:
+            return "ignored"
         follows = letter.reason == "impression_rejected"
-        if follows and self._decision_id(letter) in self._still_rejected:
+        if follows and str(event.decision_id) in self._still_rejected:
             return letter.reason
-        return None
+        return "unknown_outcome" if self._is_undefined(event) else None
+
+    def _is_undefined(self, event: Event | RejectedEvent) -> bool:
+        """Only the join knows an outcome's experiment. One that none defines is sure to fail."""
+        return isinstance(event, OutcomeEvent) and str(event.outcome) not in self._outcome_names
+
+    @functools.cached_property
+    def _outcome_names(self) -> set[str]:
+        experiments = self._dispatcher.control.experiments.values()
+        return {outcome.name for each in experiments for outcome in each.options.outcomes}
 
     def _reader(self, letter: DeadLetter) -> Reader:
-        return read_click if letter.rebuilt else self._readers[letter.topic]
-
-    def _decision_id(self, letter: DeadLetter) -> str:
-        try:
-            event = self._reader(letter)(letter.original)
-        except RejectedEvent:
-            return ""
-        return str(event.decision_id) if event and not isinstance(event, list) else ""
+        if letter.rebuilt or letter.topic not in self._readers:
+            return PLAIN_READERS[letter.kind]
+        return _item_reader(self._readers[letter.topic], letter.item)
 
     def _batches(self, letters: Sequence[DeadLetter], numbered: bool = True) -> list[Batch]:
         """`numbered` puts each letter's place in the list where its offset would be."""
@@ -105,6 +145,28 @@ class Redrive:
             Batch(Source(topic, partition, 0, 0, 0), read, originals)
             for (topic, partition, read), originals in batches.items()
         ]
+
+
+@functools.cache
+def _item_reader(read: Reader, item: int | None) -> Reader:
+    """Reads one of the impressions that a record lists: the others may have counted long ago."""
+    if item is None:
+        return read
+
+    def read_item(record: bytes) -> Event | None:
+        reading = read(record)
+        listed = reading if isinstance(reading, list) else [reading]
+        event = listed[item] if item < len(listed) else None
+        if isinstance(event, RejectedEvent):
+            raise event
+        return event
+
+    return read_item
+
+
+def _kind(entry: _Entry) -> EventKind:
+    """A record that could not be decoded at all may turn out to be of another kind."""
+    return KINDS.get(type(entry.event), entry.letter.kind)
 
 
 def _decode(value: bytes | None) -> DeadLetter | None:

@@ -175,3 +175,15 @@ def test_three_kinds_share_a_topic_if_each_has_a_filter():
     sale = b'{"type": "sale", "id": "d", "order": {"id": 7, "total": "80"}}'
     assert read(sale) == OutcomeEvent("d", "sale", 7, 80)
     assert read(b'{"type": "click", "decision_id": "d"}') == Click("d")
+
+
+def test_a_foreign_field_that_only_shares_a_name_with_ours_loses_no_event():
+    record = b'{"id": 1, "arm": "a", "bid": {"seat": 3}, "outcomes": [], "stratum": "top"}'
+
+    def read(mapping):
+        settings = Settings(impressions_map=f"decision_id=id,experiment='home',{mapping}")
+        return Readers(settings)["adpick.impressions"](record)
+
+    assert read("") == Impression(1, "home", "a", stratum="top")
+    with pytest.raises(RejectedEvent, match="bid"):
+        read("bid=bid")

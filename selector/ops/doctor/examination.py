@@ -6,13 +6,13 @@ from types import SimpleNamespace
 
 from msgspec import Struct
 
+from selector.events.sample import Sample
 from selector.kafka.readers import Readers
 from selector.ops.doctor.findings import Finding, guarded, passed
 from selector.ops.doctor.installation import check_installation
 from selector.ops.doctor.kafka import check_kafka
 from selector.ops.doctor.redis import check_redis
 from selector.ops.doctor.sample import check_sample
-from selector.ops.sample import Sample
 from selector.settings import Settings
 
 _INPUTS_FIX = "Check the input topics' names, mappings and filters, and any Schema Registry."

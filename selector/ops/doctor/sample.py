@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 
+from selector.events.sample import Sample
 from selector.ops.doctor.findings import Finding
-from selector.ops.sample import Sample
 
 HEALTHY_JOIN_RATE = 0.9  # Not 1: some clicks belong to impressions from before the sample.
+_MOST_LOST = 0.5  # Of any kind of event. Past it the set-up is wrong, and not only some records.
 _NAMES_SHOWN = 10  # So that a finding fits a screen.
 
 _MAPPING_FIX = (
-    "Say where the fields are with --impressions-map and --clicks-map, and leave other traffic "
-    "out with --impressions-filter and --clicks-filter."
+    "Say where the fields are with --impressions-map, --clicks-map and --outcomes-map, and leave "
+    "other traffic out with the matching filters."
 )
+_ID_FIX = "Check that all kinds of event give the same decision_id, or take a larger --sample."
 
 
 def check_sample(sample: Sample) -> Iterator[Finding]:
@@ -20,9 +22,21 @@ def check_sample(sample: Sample) -> Iterator[Finding]:
         yield Finding("parse", "warn", f"no event in {sample.records:,} records", fix)
         return
     yield _parsing(sample, sample.parse_rate)
+    if sample.unmatched:
+        fix = "Correct these paths, or take them out of the mapping."
+        detail = f"no sampled event has {_listed(sample.unmatched, '; ')}"
+        yield Finding("mapping", "warn", detail, fix)
     yield _joining(sample)
+    if sample.outcome_join_rate is not None:
+        detail = f"{sample.outcome_join_rate:.1%} of recent outcomes find a sampled impression"
+        advice = None if sample.outcome_join_rate else _ID_FIX
+        yield Finding("outcomes", "warn" if advice else "ok", detail, advice)
+    if sample.undefined:
+        detail = f"not defined yet: {_listed([*map(repr, sample.undefined)], ', ')}"
+        fix = "Create them before a worker starts, or their events become dead letters."
+        yield Finding("experiments", "warn", detail, fix)
     if sample.arms:
-        # Quoting keeps a record's control codes from redis_errors the terminal.
+        # Quoting keeps a record's control codes from reaching the terminal.
         seen = [
             f"{name!r}: {_listed([*map(repr, arms)], ', ')}" for name, arms in sample.arms.items()
         ]
@@ -32,12 +46,16 @@ def check_sample(sample: Sample) -> Iterator[Finding]:
 def _parsing(sample: Sample, rate: float) -> Finding:
     detail = (
         f"{rate:.1%} parse: {sample.impressions:,} impressions, {sample.clicks:,} clicks, "
-        f"{sum(sample.rejected.values()):,} rejected; {sample.ignored:,} other records ignored"
+        f"{sample.outcomes:,} outcomes, {sum(sample.rejected.values()):,} rejected; "
+        f"{sample.ignored:,} other records ignored"
     )
-    if not sample.rejected:
+    if not (sample.rejected or sample.late):
         return Finding("parse", "ok", detail)
-    reasons = (f"{n:,} like: {sample.examples[reason]!r}" for reason, n in sample.rejected.items())
-    return Finding("parse", "warn" if rate else "fail", "\n".join([detail, *reasons]), _MAPPING_FIX)
+    reasons = [f"{n:,} like: {sample.examples[reason]!r}" for reason, n in sample.rejected.items()]
+    reasons += [f"{n:,} {kind}s are late: check their ts" for kind, n in sample.late.items()]
+    failed = max(sample.lost_share.values()) > _MOST_LOST
+    text = "\n".join([detail, *reasons])
+    return Finding("parse", "fail" if failed else "warn", text, _MAPPING_FIX)
 
 
 def _joining(sample: Sample) -> Finding:
@@ -47,8 +65,7 @@ def _joining(sample: Sample) -> Finding:
     detail = f"{sample.join_rate:.1%} of {sample.joinable_clicks:,} clicks find their impression"
     if sample.join_rate >= HEALTHY_JOIN_RATE:
         return Finding("join", "ok", detail)
-    fix = "Check that both kinds of event give the same decision_id, or take a larger --sample."
-    return Finding("join", "warn", detail, fix)
+    return Finding("join", "warn", detail, _ID_FIX)
 
 
 def _listed(names: list[str], separator: str) -> str:

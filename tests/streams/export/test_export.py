@@ -107,7 +107,13 @@ def test_totals_equal_the_services_and_spans_divide_them(stack, name, tmp_path):
 
 def test_each_format_keeps_the_fields_and_csv_keeps_text_as_text(stack, name, tmp_path):
     create(stack, name)
-    shown = {"decision_id": FORMULA, "arm": "a", "probability": 0.25, "unit": "@me", "stratum": "-1"}
+    shown = {
+        "decision_id": FORMULA,
+        "arm": "a",
+        "probability": 0.25,
+        "unit": "@me",
+        "stratum": "-1",
+    }
     now, context = round(time.time()), {"device": "=phone"}
     impression = shown | {"experiment": name, "ts": now, "context": context}
     send(stack, impressions=[impression], clicks=[{"decision_id": FORMULA, "value": -1.5}])

@@ -12,7 +12,7 @@ from confluent_kafka import Producer
 
 from selector.kafka.topics import Topics
 from selector.local.java import java_command
-from selector.ops.sample import sample_inputs
+from streams.sample import sample_inputs
 from tests.support.programs import program
 from tests.support.services import require_apache_kafka
 from tests.support.waiting import wait_for
