@@ -15,9 +15,11 @@ from selector.events.sample import Sample
 from selector.events.schema import EVENT_TYPES, BadEvent, Event, EventKind, Impression
 from selector.experiments.changes import apply_spec
 from selector.experiments.experiment import Arm, Experiment, Spec
+from selector.experiments.templates import adopted
+from selector.kafka import control_records
 from selector.kafka.admin import open_cluster, read_topics
 from selector.kafka.clients import kafka_errors
-from selector.kafka.control import ControlLog
+from selector.kafka.control_state import ControlState
 from selector.kafka.messages import DeadLetter
 from selector.kafka.readers import Readers
 from selector.kafka.topics import Topics
@@ -48,15 +50,24 @@ async def sample_inputs(settings: Settings, count: int) -> Sample:
     async for records in read_topics(settings, inputs, count):
         await readers.prepare(records)
         sampler.add(records)
-    if not existing >= {plan.name for plan in topics.plan(settings.shards)}:
-        return sampler.finish({})  # Opening the control log would create the missing topics.
-    async with ControlLog(settings) as control:
-        experiments = dict(control.experiments)
-        for name, arms in sampler.arms.items():
-            with contextlib.suppress(AdpickError):  # Then its events are rejected, here too.
-                if adopted := control.preview(name, arms):
-                    experiments[name] = adopted
+    control = await _read_control(settings) if topics.control in existing else ControlState()
+    experiments = dict(control.experiments)
+    for name, arms in sampler.arms.items():
+        if template := control.template_for(name):
+            with contextlib.suppress(AdpickError):  # The worker could not adopt it either.
+                current, now = experiments.get(name), time.time()
+                experiments[name] = adopted(template, current, name, list(arms), now)
     return sampler.finish(experiments)
+
+
+async def _read_control(settings: Settings) -> ControlState:
+    """A `ControlLog` would create the topics that are missing."""
+    state = ControlState()
+    async for records in read_topics(settings, [Topics(settings).control]):
+        for each in records:
+            if record := control_records.decode(each):
+                state.apply(record, each.offset)
+    return state
 
 
 class Sampler:

@@ -1,15 +1,17 @@
 """Reads events from records of any layout, through a field mapping and a filter."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
 
+from selector.events.compiler import compile_filter, compile_mapping
 from selector.events.formats import Parser
 from selector.events.formats.json import parse_leniently
-from selector.events.paths import Path, find, split
+from selector.events.paths import Path, child, split
 from selector.events.schema import (
     EVENT_TYPES,
     BadEvent,
@@ -63,27 +65,14 @@ class EventMapping:
         self.conditions = parse_filter(conditions or "", f"{setting}_FILTER")
         self._terms: dict[str, Terms] = {name: [(name,)] for name in names}
         self._terms |= self._mapped
-        self._constants: dict[str, str] = {}
-        self._paths: list[tuple[str, Path]] = []
-        self._joins: list[tuple[str, Terms]] = []
-        self._objects: dict[str, list[tuple[str, Terms]]] = {}
-        for name, terms in self._mapped.items():
-            match name.partition("."), terms:
-                case (field, ".", key), _:
-                    self._objects.setdefault(field, []).append((key, terms))
-                case _, [str(constant)]:
-                    self._constants[name] = constant
-                case _, [tuple(path)]:
-                    self._paths.append((name, path))
-                case _:
-                    self._joins.append((name, terms))
+        self._with_mapped = compile_mapping(self._mapped)
         claimed = {name.partition(".")[0] for name in self._mapped}
         self._unclaimed = _IF_THEY_FIT.keys() - claimed if mapping or conditions else set()
         # The lists that an impression's id passes through are lists of impressions.
         self._id_paths = paths_of(self._terms["decision_id"]) if kind == "impression" else []
         roots = {path[0] for path in self._id_paths}
-        self._of_item = [each for each in self.conditions if each.path[0] in roots]
-        self._of_record = [each for each in self.conditions if each.path[0] not in roots]
+        self._item_passes = compile_filter([c for c in self.conditions if c.path[0] in roots])
+        self._passes = compile_filter([c for c in self.conditions if c.path[0] not in roots])
 
     def paths(self) -> list[Path]:
         """All that it looks at in a record."""
@@ -92,17 +81,17 @@ class EventMapping:
 
     def absent(self, record: Any) -> set[str]:
         """The mapped fields that the record lacks, as the mapping writes them."""
-        items = self._items(record)
+        found = [self._fields(item) for item in self._items(record)]
         return {
             f"{name}={spelled(terms)}"
             for name, terms in self._mapped.items()
-            if terms != [_NOWHERE] and all(_value_of(item, terms) is None for item in items)
+            if terms != [_NOWHERE]
+            and all(functools.reduce(child, name.split(".", 1), each) is None for each in found)
         }
 
     def read(self, record: Any) -> Reading:
-        for condition in self._of_record:
-            if not condition.holds(record):
-                return None
+        if not self._passes(record):
+            return None
         fields = self._fields(record)
         if self._id_paths and not isinstance(fields.get("decision_id"), (str, int)):
             return self._read_items(record)
@@ -129,25 +118,15 @@ class EventMapping:
         return events if any(events) else None
 
     def _fields(self, record: Any) -> dict[str, Any]:
-        if type(record) is dict:
-            fields = record | self._constants
-        else:
-            fields = {name: find(record, (name,)) for name in self._terms} | self._constants
-        for name, path in self._paths:
-            fields[name] = find(record, path)
-        for name, terms in self._joins:
-            fields[name] = _join(record, terms)
-        for name, keys in self._objects.items():
-            values = {key: _value_of(record, terms) for key, terms in keys}
-            fields[name] = {key: value for key, value in values.items() if value is not None}
+        top = record if type(record) is dict else {n: child(record, n) for n in self._terms}
+        fields = self._with_mapped(record, top)
         if fields.get("ts") == 0:  # How Protobuf and Go write a time that was never set.
             fields["ts"] = None
         return fields
 
     def _event(self, record: Any, fields: dict[str, Any]) -> Event | None:
-        for condition in self._of_item:
-            if not condition.holds(record):
-                return None
+        if not self._item_passes(record):
+            return None
         try:
             return convert(fields, self._type)
         except BadEvent:
@@ -209,7 +188,7 @@ def _plain_reader(kind: EventKind, decode: Callable[[bytes], Event]) -> Callable
         except BadEvent as error:
             code = error.code if fields is None and cause.code != "too_large" else cause.code
             cause = BadEvent(str(error), code)
-            raise RejectedEvent(cause, kind, find(fields, ("decision_id",))) from None
+            raise RejectedEvent(cause, kind, child(fields, "decision_id")) from None
 
     return read
 
@@ -225,25 +204,6 @@ PLAIN_READERS: dict[EventKind, Callable[[bytes], Event]] = {
 }
 
 
-def _value_of(record: Any, terms: Terms) -> Any:
-    if len(terms) > 1:
-        return _join(record, terms)
-    return terms[0] if isinstance(terms[0], str) else find(record, terms[0])
-
-
-def _join(record: Any, terms: Terms) -> Any:
-    """A part that is neither text nor a whole number is returned alone, to be refused by name."""
-    text = ""
-    for term in terms:
-        part = term if isinstance(term, str) else find(record, term)
-        if type(part) is not str:
-            if type(part) is not int:
-                return part
-            part = str(part)
-        text += part
-    return text
-
-
 def _split_all(records: Iterable[Any], path: Path) -> Iterator[Any]:
     return (item for record in records for item in split(record, path))
 
@@ -257,7 +217,7 @@ def _with_numbers(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _number(value: Any) -> Any:
-    if isinstance(value, str | bool):
+    if isinstance(value, (str, bool)):
         with contextlib.suppress(ValueError):
             return float(value)
     return value

@@ -9,30 +9,24 @@ type Projection = dict[str, Projection] | None
 """The parts of a record that are needed. None is the whole value."""
 
 
-class _Focused(list[Any]):
+class Focused(list[Any]):
     """A list of which one item is being read. A path with an index still sees them all."""
 
     item: Any
 
 
-def find(value: Any, path: Path) -> Any:
+def child(value: Any, step: str) -> Any:
     """None if it is absent. A list of one item needs no index."""
-    for step in path:
-        if type(value) is dict:
-            value = value.get(step)
-        elif not isinstance(value, list):
-            return None
-        elif _is_index(step):
-            value = value[int(step)] if int(step) < len(value) else None
-        else:
-            value = value.item if type(value) is _Focused else len(value) == 1 and value[0]
-            value = value.get(step) if type(value) is dict else None
-    return value.item if type(value) is _Focused else value
+    if isinstance(value, list):
+        if _is_index(step):
+            return value[int(step)] if int(step) < len(value) else None
+        value = value.item if type(value) is Focused else len(value) == 1 and value[0]
+    return value.get(step) if type(value) is dict else None
 
 
 def split(value: Any, path: Path) -> Iterator[Any]:
     """The value once for each item of the lists that the path passes through with no index."""
-    if type(value) is _Focused:  # Another path has chosen the item.
+    if type(value) is Focused:  # Another path has chosen the item.
         yield from (_focused(value, each) for each in split(value.item, path))
     elif type(value) is list and not (path and _is_index(path[0])):
         yield from (_focused(value, each) for item in value for each in split(item, path))
@@ -51,8 +45,8 @@ def projection(paths: Iterable[Path]) -> Projection:
     return {step: projection(rest) for step, rest in rests.items()}
 
 
-def _focused(items: list[Any], item: Any) -> _Focused:
-    focused = _Focused(items)
+def _focused(items: list[Any], item: Any) -> Focused:
+    focused = Focused(items)
     focused.item = item
     return focused
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from selector.errors import AdpickError
-from selector.events.paths import Path, find
+from selector.events.paths import Path
 
 _CONSTANT = r"'[^']*'|\"[^\"]*\""
 _PATH = r"[^\s'\",+=|!]+"
@@ -28,13 +28,13 @@ class Condition:
     values: frozenset[str]
     negated: bool
 
-    def holds(self, record: Any) -> bool:
-        text = find(record, self.path)
-        if text is None:
+    def holds(self, value: Any) -> bool:
+        """Of the value at the path."""
+        if value is None:
             return ("null" in self.values) != self.negated
-        if type(text) is not str:
-            text = None if isinstance(text, (list, dict)) else msgspec.json.encode(text).decode()
-        return (text in self.values or "*" in self.values) != self.negated
+        if type(value) is not str:
+            value = None if isinstance(value, (list, dict)) else msgspec.json.encode(value).decode()
+        return (value in self.values or "*" in self.values) != self.negated
 
 
 def parse_mapping(text: str, setting: str, names: Sequence[str]) -> dict[str, Terms]:

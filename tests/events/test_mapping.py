@@ -187,3 +187,9 @@ def test_a_foreign_field_that_only_shares_a_name_with_ours_loses_no_event():
     assert read("") == Impression(1, "home", "a", stratum="top")
     with pytest.raises(RejectedEvent, match="bid"):
         read("bid=bid")
+
+
+def test_quotes_and_braces_in_a_setting_stay_text():
+    record = {"a\\{b}": {"%s)": 1}, "kind": "\\"}
+    click = read(record, map='decision_id="%d\'{x}\\"+a\\{b}.%s)', filter="kind=\\")
+    assert click == Click("%d'{x}\\1")

@@ -44,9 +44,10 @@ def check_sample(sample: Sample) -> Iterator[Finding]:
 
 
 def _parsing(sample: Sample, rate: float) -> Finding:
+    outcomes = f"{sample.outcomes:,} outcomes, " if sample.outcomes else ""
     detail = (
         f"{rate:.1%} parse: {sample.impressions:,} impressions, {sample.clicks:,} clicks, "
-        f"{sample.outcomes:,} outcomes, {sum(sample.rejected.values()):,} rejected; "
+        f"{outcomes}{sum(sample.rejected.values()):,} rejected; "
         f"{sample.ignored:,} other records ignored"
     )
     if not (sample.rejected or sample.late):
