@@ -29,6 +29,7 @@ from selector.kafka.clients import (
 )
 from selector.kafka.control_records import SERVICE, Edit, Mark, TemplateEdit
 from selector.kafka.control_records import Installation as Installation
+from selector.kafka.control_restore import restore
 from selector.kafka.control_state import ControlState
 from selector.kafka.topics import Topics
 from selector.limits import MAX_TEMPLATES
@@ -53,17 +54,12 @@ class ControlLog(ControlState):
         self.settings = settings
         self.partition = TopicPartition(Topics(settings).control, 0)
         self._on_change = on_change
-        self._position = 0
         self._clients: tuple[Cluster, AIOKafkaProducer] | None = None
         self._fault: str | None = None
         self._moved = asyncio.Condition()
         self._waiting: deque[_Proposal] = deque()
         self._written: dict[str, _Proposal] = {}  # By the record's id, until it takes effect.
         self._writer: asyncio.Task[None] | None = None
-
-    @property
-    def changes(self) -> range:
-        return range(self.count)
 
     async def __aenter__(self) -> Self:
         self._follower = asyncio.create_task(self.follow())
@@ -239,8 +235,8 @@ class ControlLog(ControlState):
 
     async def _reach(self, offset: int) -> None:
         async with self._moved:
-            await self._moved.wait_for(lambda: self._position >= offset or self._fault)
-        if self._position < offset:
+            await self._moved.wait_for(lambda: self.position >= offset or self._fault)
+        if self.position < offset:
             raise Unavailable(str(self._fault))
 
     async def _wake(self) -> None:
@@ -266,9 +262,12 @@ class ControlLog(ControlState):
             started(new_consumer(settings, fetch_max_wait_ms=500)) as consumer,
         ):
             await cluster.create(Topics(settings).plan(settings.shards))
+            if self.position < (await cluster.starts([self.partition]))[self.partition]:
+                await restore(self, cluster, self.partition)
+                self._tell(0)
             await self._check_intact(cluster)
             consumer.assign([self.partition])
-            consumer.seek(self.partition, self._position)
+            consumer.seek(self.partition, self.position)
             self._clients, self._fault = (cluster, producer), None
             while True:
                 await self._wake()
@@ -283,10 +282,10 @@ class ControlLog(ControlState):
         partition = self.partition
         await cluster.partition_counts([partition.topic])
         start = (await cluster.starts([partition]))[partition]
-        if not start <= self._position <= (await cluster.ends([partition]))[partition]:
+        if not start <= self.position <= (await cluster.ends([partition]))[partition]:
             raise Unavailable(
-                f"the topic {partition.topic} has lost records. It must be kept for ever "
-                "(retention.ms=-1): restore it, or start again under a new ADPICK_PREFIX."
+                f"the topic {partition.topic} has lost records. If it was deleted, stop everything "
+                "and run `adpick restore`, or start again under a new ADPICK_PREFIX."
             )
 
     def _take(self, fetched: list[ConsumerRecord]) -> None:
@@ -295,7 +294,10 @@ class ControlLog(ControlState):
             record = records.decode(each)
             if record and self.apply(record, each.offset):
                 self._answer(record)
-            self._position = each.offset + 1
+            self.position = each.offset + 1
+        self._tell(known)
+
+    def _tell(self, known: int) -> None:
         if self._on_change and (changed := self.changed_since(known)):
             self._on_change(changed)
 

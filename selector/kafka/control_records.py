@@ -97,7 +97,47 @@ class TemplateEdit(_Proposed, kw_only=True):
     template: Template | None  # None deletes it.
 
 
-Record = Installation | Mark | Change | Edit | TemplateEdit
+class Header(Struct, kw_only=True):
+    """What the records before `position` add up to, apart from the experiments."""
+
+    position: int = 0
+    count: int = 0
+    last_number: int = 0
+    highest_number: int = 0
+    marks: dict[str, int] = {}
+    templates: list[Template] = []
+
+
+class Kept(_Record, kw_only=True):
+    """An experiment or a template, without its history. Outside a checkpoint, it is just added."""
+
+    format: int = FORMAT
+    checkpoint: str | None
+    template: Template | None = None
+    delta: Raw = Raw(b"null")  # From nothing to the experiment.
+    stamps: tuple[str, int, int, float] | None = None  # Name, number, revision and changed_at.
+
+    @classmethod
+    def of(cls, experiment: Experiment, checkpoint: str | None) -> Kept:
+        stamps = experiment.name, experiment.number, experiment.revision, experiment.changed_at
+        return cls(checkpoint=checkpoint, delta=difference(None, experiment), stamps=stamps)
+
+    def experiment(self) -> Experiment:
+        stamps = zip(("name", "number", "revision", "changed_at"), self.stamps or (), strict=True)
+        return with_difference(None, self.delta, **dict(stamps))
+
+
+class Checkpoint(_Record, kw_only=True):
+    """With its `size` Kept records before it, it stands in for all before `header.position`."""
+
+    format: int = FORMAT
+    id: str
+    size: int
+    installation: Installation
+    header: Header
+
+
+Record = Installation | Mark | Change | Edit | TemplateEdit | Kept | Checkpoint
 
 
 class _Versioned(Struct):

@@ -6,6 +6,7 @@ Of past revisions it keeps only the offsets, by which the history is read on dem
 import itertools
 from array import array
 from collections import Counter, OrderedDict, deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import structlog
 from msgspec.structs import replace
 
 from selector.errors import TooLarge
+from selector.experiments.changes import archive, delete
 from selector.experiments.delta import with_difference
 from selector.experiments.experiment import Experiment, Verdict, shared
 from selector.experiments.templates import Template, best_match
@@ -20,7 +22,9 @@ from selector.kafka.control_records import (
     Change,
     Edit,
     Entry,
+    Header,
     Installation,
+    Kept,
     Mark,
     Record,
     TemplateEdit,
@@ -28,6 +32,7 @@ from selector.kafka.control_records import (
 from selector.limits import MAX_EXPERIMENTS
 
 ANNOUNCED = "announced"  # The mark of how many changes have had their alerts.
+PROVISIONED = "provisioned"  # Marks that Redis has been given its shards.
 NUMBERS = 2**20  # An experiment's number has 20 bits in the blocks and the join.
 _TOMBSTONE_S = 7 * 86_400  # Ample for every holder of an experiment's data to free it.
 # The longest click window, outcome window and grace, after which no event can name a number.
@@ -55,6 +60,8 @@ class ControlState:
         self.deleted: OrderedDict[int, Experiment] = OrderedDict()  # Tombstones, oldest first.
         self.templates: dict[str, Template] = {}
         self.marks: dict[str, int] = {}
+        self.position = 0  # The offset of the next record.
+        self.restored = False  # From a checkpoint, because the topic has lost records.
         self.count = 0  # Of the changes that took effect.
         self.highest_number = 0
         self.last_number = 0
@@ -85,6 +92,38 @@ class ControlState:
             raise TooLarge(f"an installation holds at most {MAX_EXPERIMENTS:,} experiments")
         self._free_number(new.created_at)
 
+    def header(self) -> Header:
+        return Header(
+            position=self.position,
+            count=self.count,
+            last_number=self.last_number,
+            highest_number=self.highest_number,
+            marks=self.marks,
+            templates=list(self.templates.values()),
+        )
+
+    def kept(self, checkpoint: str | None = None) -> Iterator[Kept]:
+        """Records that make up the templates and experiments as they are."""
+        yield from (Kept(checkpoint=checkpoint, template=each) for each in self.templates.values())
+        yield from (Kept.of(each, checkpoint) for each in self.experiments.values())
+
+    def load(self, installed: Installation, header: Header, experiments: list[Experiment]) -> None:
+        """Takes a checkpoint in place of the records before it. Their history is lost."""
+        self.installed, self.position, self.restored = installed, header.position, True
+        self.count = max(header.count, self.count + 1)
+        self.marks |= header.marks
+        self.templates = {template.name: template for template in header.templates}
+        kept = {experiment.number for experiment in experiments}
+        for gone in [each for each in self.numbered.values() if each.number not in kept]:
+            self._put(replace(delete(archive(gone)), revision=gone.revision + 1))
+        for experiment in experiments:
+            self._put(replace(experiment, options=shared(experiment.options)))
+            self.offsets[experiment.number] = array("q")
+        # An experiment may have reached Redis after the header did.
+        newest = max(experiments, key=lambda each: each.created_at, default=None)
+        self.last_number = max(header.last_number, newest.number if newest else 0)
+        self.highest_number = max(self.highest_number, header.highest_number)
+
     def apply(self, record: Record, offset: int) -> bool:
         """Whether it took effect."""
         match record:
@@ -94,14 +133,17 @@ class ControlState:
                 return self._change(record, offset)
             case TemplateEdit():
                 return self._edit_template(record)
+            case Kept(checkpoint=None):
+                return self._add(record)
             case Installation():
                 self.installed = self.installed or record
             case Mark(name=name, value=value):
                 self.marks[name] = max(value, self.marks.get(name, value))
-                while self.unannounced and self.unannounced[0].count <= self.marks.get(
-                    ANNOUNCED, 0
-                ):
+                announced = self.marks.get(ANNOUNCED, 0)
+                while self.unannounced and self.unannounced[0].count <= announced:
                     self.unannounced.popleft()
+            case _:
+                return False
         return True
 
     def _edit(self, edit: Edit, offset: int) -> bool:
@@ -125,6 +167,17 @@ class ControlState:
         if after.revision != (before.revision if before else 0) + 1:
             return False
         self._record(before, after, change.entry(before), offset)
+        return True
+
+    def _add(self, kept: Kept) -> bool:
+        if template := kept.template:
+            return self.templates.setdefault(template.name, template) is template
+        experiment = kept.experiment()
+        if experiment.name in self.experiments or experiment.number in self.numbered:
+            return False
+        self.count += 1
+        self._put(experiment)
+        self.last_number = max(self.last_number, experiment.number)
         return True
 
     def _edit_template(self, edit: TemplateEdit) -> bool:

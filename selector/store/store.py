@@ -126,5 +126,15 @@ class Store:
         with redis_errors(self._settings):
             await self._redis.set(self._key("mirrored"), changes)
 
+    async def control_header(self) -> bytes | None:
+        """What the control topic holds besides experiments, in case it loses records."""
+        with redis_errors(self._settings):
+            header: bytes | None = await self._redis.get(self._key("control"))
+            return header
+
+    async def set_control_header(self, header: bytes) -> None:
+        with redis_errors(self._settings):
+            await self._redis.set(self._key("control"), header)
+
     def _key(self, name: str) -> str:
         return f"{{{self._settings.prefix}}}:{name}"

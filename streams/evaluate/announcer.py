@@ -8,6 +8,8 @@ import contextlib
 import itertools
 import time
 
+import msgspec
+
 from selector.errors import Unavailable
 from selector.experiments.experiment import Verdict
 from selector.kafka.control import ControlLog
@@ -52,10 +54,14 @@ class Announcer:
 
 
 async def mirror(control: ControlLog, store: Store) -> None:
-    if experiments := control.changed_since(await store.mirrored()):
-        count = control.count
+    """The header goes last, so that it is never ahead of the experiments."""
+    experiments = control.changed_since(await store.mirrored())
+    count, header = control.count, msgspec.json.encode(control.header())
+    if experiments:
         await store.mirror(experiments)
         await store.set_mirrored(count)
+    if header != await store.control_header():
+        await store.set_control_header(header)
 
 
 def alert_of(news: News) -> Alert:

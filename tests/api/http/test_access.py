@@ -49,7 +49,7 @@ def test_every_route_but_the_probes_and_schemas_needs_its_token(guarded):
                 open_paths.add(template)
                 continue
             assert refusal(reply) == refusal(wrong.request(method, path)) == (401, "unauthorized")
-            changes = method != "get" and path.startswith("/v1/experiments")
+            changes = method != "get" and path.startswith(("/v1/experiments", "/v1/templates"))
             status = ad_server.request(method, path).status_code
             assert status == 403 if changes else status not in (401, 403)
     assert open_paths == {"/healthz", "/readyz", "/metrics", "/openapi.json", "/v1/schemas/{name}"}
