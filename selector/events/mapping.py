@@ -25,7 +25,7 @@ from selector.events.schema import (
     decode_outcome,
 )
 from selector.events.syntax import Terms, parse_filter, parse_mapping, paths_of, spelled
-from selector.limits import MAX_SLOTS
+from selector.limits import MAX_EVENT_BYTES, MAX_SLOTS
 
 type Reading = Event | list[Event | RejectedEvent | None] | None
 """None is other traffic. A list has an entry for each impression that the record lists."""
@@ -65,9 +65,9 @@ class EventMapping:
         self.conditions = parse_filter(conditions or "", f"{setting}_FILTER")
         self._terms: dict[str, Terms] = {name: [(name,)] for name in names}
         self._terms |= self._mapped
-        self._with_mapped = compile_mapping(self._mapped)
-        claimed = {name.partition(".")[0] for name in self._mapped}
-        self._unclaimed = _IF_THEY_FIT.keys() - claimed if mapping or conditions else set()
+        self._mapped_fields = compile_mapping(self._mapped)
+        self._unmapped = set(names) - {name.partition(".")[0] for name in self._mapped}
+        self._unclaimed = _IF_THEY_FIT.keys() & self._unmapped if mapping or conditions else set()
         # The lists that an impression's id passes through are lists of impressions.
         self._id_paths = paths_of(self._terms["decision_id"]) if kind == "impression" else []
         roots = {path[0] for path in self._id_paths}
@@ -118,8 +118,11 @@ class EventMapping:
         return events if any(events) else None
 
     def _fields(self, record: Any) -> dict[str, Any]:
-        top = record if type(record) is dict else {n: child(record, n) for n in self._terms}
-        fields = self._with_mapped(record, top)
+        fields = self._mapped_fields(record)
+        if type(record) is not dict:
+            fields = {name: child(record, name) for name in self._unmapped} | fields
+        elif not self._unmapped.isdisjoint(record):
+            fields = record | fields
         if fields.get("ts") == 0:  # How Protobuf and Go write a time that was never set.
             fields["ts"] = None
         return fields
@@ -161,7 +164,8 @@ def mapped_reader(parse: Parser, *mappings: EventMapping) -> Reader:
             parsed = parse(record)
             for mapping in mappings:
                 if (reading := mapping.read(parsed)) is not None:
-                    check_size(record)
+                    if len(record) > MAX_EVENT_BYTES:  # Spares most records a call.
+                        check_size(record)
                     return reading
         except RejectedEvent:
             raise

@@ -15,20 +15,24 @@ class Focused(list[Any]):
     item: Any
 
 
-def child(value: Any, step: str) -> Any:
+def child(value: Any, name: str) -> Any:
     """None if it is absent. A list of one item needs no index."""
-    if isinstance(value, list):
-        if _is_index(step):
-            return value[int(step)] if int(step) < len(value) else None
-        value = value.item if type(value) is Focused else len(value) == 1 and value[0]
-    return value.get(step) if type(value) is dict else None
+    if type(value) is list:
+        value = len(value) == 1 and value[0]
+    elif type(value) is Focused:
+        value = value.item
+    return value.get(name) if type(value) is dict else None
+
+
+def item_at(value: Any, index: int) -> Any:
+    return value[index] if isinstance(value, list) and index < len(value) else None
 
 
 def split(value: Any, path: Path) -> Iterator[Any]:
     """The value once for each item of the lists that the path passes through with no index."""
     if type(value) is Focused:  # Another path has chosen the item.
         yield from (_focused(value, each) for each in split(value.item, path))
-    elif type(value) is list and not (path and _is_index(path[0])):
+    elif type(value) is list and not (path and is_index(path[0])):
         yield from (_focused(value, each) for item in value for each in split(item, path))
     elif type(value) is dict and path and path[0] in value:
         yield from (value | {path[0]: each} for each in split(value[path[0]], path[1:]))
@@ -39,7 +43,7 @@ def split(value: Any, path: Path) -> Iterator[Any]:
 def projection(paths: Iterable[Path]) -> Projection:
     rests: dict[str, list[Path]] = {}
     for path in paths:
-        if not path or _is_index(path[0]):
+        if not path or is_index(path[0]):
             return None
         rests.setdefault(path[0], []).append(path[1:])
     return {step: projection(rest) for step, rest in rests.items()}
@@ -51,5 +55,5 @@ def _focused(items: list[Any], item: Any) -> Focused:
     return focused
 
 
-def _is_index(step: str) -> bool:
+def is_index(step: str) -> bool:
     return step.isdigit() and step.isascii()
