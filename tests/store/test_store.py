@@ -6,12 +6,14 @@ import pytest
 from msgspec.structs import replace
 from redis import Redis
 
+from selector.bandit.rules import Outcome
 from selector.errors import Unavailable
 from selector.settings import Settings
 from selector.store.shard import Head, HeadMoved
 from selector.store.store import Store
 from tests.support.shards import GRACE_S, NOW, WINDOW_S, MemoryShard, click, impression
 
+DAY_S = 86_400
 EMPTY = Head(installation="test", shards=1)
 
 
@@ -73,6 +75,24 @@ async def test_an_open_impression_takes_under_48_bytes_until_its_time_is_up(
         last = update_of(memory, [], at=at + WINDOW_S + GRACE_S + 1)
         await shard.commit(head, replace(head, offset=0), last)
         assert join_bytes() == 0
+
+
+async def test_a_30_day_window_takes_under_64_bytes_a_click_whatever_was_shown(store, own_redis):
+    """Forty days of two blocks each, with a hundred impressions to each of five clicks."""
+    purchase = Outcome(name="purchase", after="click", window_s=30 * DAY_S)
+    memory, shard, head = MemoryShard(outcomes=(purchase,)), store.shard(0), EMPTY
+    for at in range(NOW, NOW + 40 * DAY_S, DAY_S // 2):
+        shown = [impression(f"{at}-{n}", at) for n in range(500)]
+        clicked = [click(f"{at}-{n}", at) for n in range(5)]
+        for events, sent_at in ((shown + clicked, at), ([], at + WINDOW_S + GRACE_S + 1)):
+            old, head = head, replace(head, offset=head.offset + 1)
+            await shard.commit(old, head, update_of(memory, events, at=sent_at))
+    remembered = sum(map(len, memory.join.states.values()))
+    with Redis.from_url(own_redis.url) as redis:
+        size = sum(redis.memory_usage(key, samples=0) for key in redis.keys("*ledger*"))
+    assert remembered == 30 * 2 * 5
+    assert size / remembered < 64, size
+    print(size / remembered)
 
 
 async def test_a_cancelled_task_ends_wherever_its_redis_call_had_got_to(store):
