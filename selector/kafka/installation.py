@@ -2,10 +2,10 @@
 
 from selector.errors import AdpickError
 from selector.kafka.control import ControlLog, Installation
+from selector.kafka.control_state import PROVISIONED as PROVISIONED
 from selector.store.shard import Head
 from selector.store.store import Store
 
-PROVISIONED = "provisioned"
 RESTORED = "restored"  # Marks an installation whose oldest counts came from a backup, not blocks.
 
 
