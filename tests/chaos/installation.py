@@ -17,12 +17,13 @@ from selector.kafka.admin import read_topics
 from selector.kafka.topics import Topics
 from selector.local.adpick import ADPICK, Server, Worker
 from selector.store.store import Store
-from tests.chaos.traffic import ARMS, SPECS, Traffic
+from tests.chaos.traffic import ARMS, OPTIONS, Traffic
 from tests.support.waiting import wait_for
 
 LONG = os.environ.get("ADPICK_CHAOS") == "long"
 EVENTS = int(os.environ.get("ADPICK_CHAOS_EVENTS", 1_000_000 if LONG else 10_000))
 PATIENCE_S = 600 if LONG else 120
+DOOMED = 50  # Impressions of the experiment that is deleted.
 
 
 class Installation:
@@ -34,7 +35,7 @@ class Installation:
         self.traffic = Traffic(settings, seed=7, events=EVENTS)
         self.workers = []
         self.posted = Counter()  # What becomes of the events that a test sent by itself.
-        self.recoveries = {}
+        self.recoveries, self.deleted = {}, None
 
     @contextlib.contextmanager
     def running(self):
@@ -42,9 +43,30 @@ class Installation:
             stack.callback(self._end)
             stack.enter_context(self.http)
             self.server.start()
-            for name, spec in SPECS.items():
-                self.http.put(f"/v1/experiments/{name}", json=spec).raise_for_status()
+            template = {"match": "templ*", "options": OPTIONS["templated"]}
+            self.http.put("/v1/templates/chaos", json=template).raise_for_status()
+            for name in sorted(OPTIONS.keys() - {"templated"}):
+                self._define(name, OPTIONS[name])
             yield self
+
+    def _define(self, name, options):
+        self.http.put(f"/v1/experiments/{name}", json={"arms": ARMS, **options}).raise_for_status()
+
+    def start_traffic(self):
+        """Meanwhile an experiment with counts is deleted, and its name is used again."""
+        self._define("reused", {})
+        shown = [
+            {"decision_id": f"d{n}", "experiment": "reused", "arm": "a"} for n in range(DOOMED)
+        ]
+        self.add_worker().wait_ready()
+        self.http.post("/v1/events", json={"impressions": shown}).raise_for_status()
+        self.posted["counted"] += DOOMED
+        wait_for(lambda: self.accounting()["read"] == DOOMED, PATIENCE_S)
+        self.deleted = self.state()["reused"][0]
+        self.traffic.start()
+        self.http.post("/v1/experiments/reused/archive").raise_for_status()
+        self.http.delete("/v1/experiments/reused").raise_for_status()
+        self._define("reused", {})
 
     def _end(self):
         for process in (self.server, *self.workers):
@@ -71,7 +93,7 @@ class Installation:
 
     def wait_for_counting(self):
         """Until everything sent so far is counted: the installation has recovered."""
-        sent = max(self.traffic.sent, 1)
+        sent = max(self.traffic.sent, 1) + self.posted.total()
         wait_for(lambda: self.accounting()["read"] >= sent, PATIENCE_S)
 
     def messages(self, topic):
@@ -108,23 +130,39 @@ class Installation:
         wait_for(lambda: self.traffic.sent >= EVENTS, PATIENCE_S)
         self.traffic.finish()
         self.wait_until_read()
-        wait_for(lambda: self.state().keys() >= SPECS.keys(), PATIENCE_S)
+        wait_for(lambda: self.state().keys() >= OPTIONS.keys(), PATIENCE_S)
         truth, accounting = self.traffic.truth, self.accounting()
         expected = truth.dispositions + self.posted
         assert accounting.pop("read") == sum(accounting.values()) == expected.total()
         accounting["orphan"] += accounting.pop("waiting")  # They wait out the grace first.
+        if self.deleted:  # Where its blocks are applied again, its events are ignored.
+            again = accounting["ignored"] - expected["ignored"]
+            assert 0 <= again <= DOOMED
+            expected.update(ignored=again, counted=-again)
+            self._check_deleted()
         assert +Counter(accounting) == expected
         letters = {letter["id"] for letter in self.messages(self.topics.dead_letters)}
         assert len(letters) == truth.dispositions["rejected"]
         state = self.state()
-        for name in SPECS:
+        for name in OPTIONS:
             self._check_experiment(truth, *state[name])
+
+    def _check_deleted(self):
+        async def left():
+            async with Store(self.settings) as store:
+                shards = await store.shards()
+                return sum([(await each.read([self.deleted])).rows[0].size for each in shards])
+
+        assert self.http.get("/v1/experiments/reused").json()["impressions"] == 0
+        wait_for(lambda: asyncio.run(left()) == 0, PATIENCE_S)
 
     def _check_experiment(self, truth, experiment, tally):
         path = f"/v1/experiments/{experiment.name}"
         report, stored = self.http.get(path).json(), self.http.get(f"{path}/bootstrap").json()
         scale = 1_000_000 if experiment.options.reward == "value" else 1
-        for k, arm in enumerate(ARMS):
+        arms = [arm.name for arm in experiment.arms]  # A template adds them as they come.
+        assert sorted(arms) == ARMS
+        for k, arm in enumerate(arms):
             counted = report["arms"][k]["impressions"], report["arms"][k]["clicks"]
             assert counted == truth.totals(experiment.name, arm)
             for outcome in experiment.options.outcomes:

@@ -1,7 +1,8 @@
 """After any fault, every count and replicate is what it would have been without it.
 
-All traffic here has duplicates, reordering, late clicks, orphans, garbage, idle partitions and
-times in 1970 and 2100. ADPICK_CHAOS=long gives each run a million events.
+All traffic here has duplicates, reordering, late clicks, orphans, garbage, idle partitions,
+times in 1970 and 2100, outcomes with refunds, an experiment that a template makes, and one that is
+deleted. ADPICK_CHAOS=long gives each run a million events.
 """
 
 import pytest
@@ -41,8 +42,7 @@ def suffer(install, run_faults, **settings):
     if faults.kafka_restarted in run_faults:
         settings["grace_s"] = 300  # Events wait in their producer while Kafka is away.
     run = install(**settings)
-    run.add_worker().wait_ready()
-    run.traffic.start()
+    run.start_traffic()
     for fault in run_faults:
         run.wait_for_counting()
         fault(run)
@@ -72,8 +72,7 @@ def test_a_backlog_of_many_windows_counts_as_if_it_had_been_read_live(install):
 
 def test_an_undisturbed_run_is_right_and_the_check_sees_a_single_wrong_event(install):
     run = install()
-    run.add_worker().wait_ready()
-    run.traffic.start()
+    run.start_traffic()
     run.check()
     shown = run.traffic.truth.shown["plain", "a"]
     shown[0] = shown[1]  # The totals may still agree; the replicates cannot.

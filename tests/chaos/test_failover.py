@@ -23,9 +23,8 @@ RECOVERY_S = 10
 
 @contextlib.contextmanager
 def flowing(run):
-    worker = run.add_worker()
-    worker.wait_ready()
-    run.traffic.start()
+    run.start_traffic()
+    [worker] = run.workers
     run.wait_for_counting()
     yield
     run.wait_for_counting()

@@ -25,9 +25,10 @@ EXPERIMENTS = {
     "plain": {},
     "valued": {"reward": "value", "replicates": 37, "outcomes": OUTCOMES},
     "contextual": {"features": FEATURES},
+    "templated": {"outcomes": OUTCOMES},  # Its first impressions create it.
 }
-SPECS = {
-    name: {"arms": ARMS, "click_window_s": WINDOW_S, "stop_threshold": None, **options}
+OPTIONS = {
+    name: {"click_window_s": WINDOW_S, "stop_threshold": None, **options}
     for name, options in EXPERIMENTS.items()
 }
 GARBAGE = [
@@ -49,7 +50,7 @@ class Truth:
 
     def __init__(self):
         self.dispositions = Counter()
-        self.shown = defaultdict(list)  # (seed, context, value or None) by experiment and arm.
+        self.shown = defaultdict(list)  # (seed, context, cents or None) by experiment and arm.
         self.outcomes = defaultdict(list)  # Each event's cents, by experiment, arm and outcome.
 
     def totals(self, name, arm):
@@ -157,7 +158,7 @@ class Traffic:
 
     def _make(self, now):
         draw, self._made = self._random.random, self._made + 1
-        name, arm = self._random.choice(list(SPECS)), self._random.choice(ARMS)
+        name, arm = self._random.choice(list(OPTIONS)), self._random.choice(ARMS)
         impression = {"decision_id": self._made, "experiment": name, "arm": arm, "ts": now}
         click = {"decision_id": str(self._made), "ts": now + draw() * WINDOW_S * 0.9}
         if (kind := draw()) < 0.05:
@@ -176,7 +177,7 @@ class Traffic:
             self._copies(self._topics.clicks, click | {"value": cents / 100})
         if draw() < 0.03:
             self._plan(self._topics.clicks, click | {"ts": now + WINDOW_S + 0.01}, "late")
-        if "outcomes" in SPECS[name]:
+        if "outcomes" in OPTIONS[name]:
             self._make_outcomes(impression, clicked=cents is not None)
         unit = str(impression.get("unit", self._made)).encode()
         seed = xxh3_64_intdigest(unit, xxh3_64_intdigest(name.encode()))
@@ -207,7 +208,9 @@ class Traffic:
                     "rejected",
                 )
             case 1:
-                self._plan(impressions, impression | {"arm": "unknown"}, "rejected")
+                self._plan(
+                    impressions, impression | {"experiment": "plain", "arm": "d"}, "rejected"
+                )
                 self._plan(clicks, click, "rejected")
             case 2:
                 self._plan(impressions, impression | {"ts": 0}, "late")
