@@ -103,6 +103,8 @@ def redis_out_of_memory(run):
     with client(run.nodes[-1]) as redis:
         redis.config_set("maxmemory", 1)
         wait_for(lambda: redis.info("errorstats").get("errorstat_OOM", {}).get("count", 0) > 5)
+        assert "it is full" in run.http.get("/v1/health").json()["redis_fault"]
+        assert httpx.get(f"{run.workers[-1].url}/healthz", trust_env=False, timeout=60).is_success
         redis.config_set("maxmemory", 0)
 
 

@@ -1,7 +1,13 @@
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
+
 import pytest
 
-from selector.store.store import Progress
-from streams.evaluate.watchdog import EVERY_S, ProgressSample, troubles
+from selector.settings import Settings
+from selector.store.shard import Head
+from selector.store.store import Progress, Store
+from streams.evaluate.watchdog import EVERY_S, REFUSED_S, ProgressSample, Watchdog, troubles
+from tests.support.replicas import client
 
 START = 1_800_000_000
 
@@ -47,3 +53,17 @@ BUSY = (300, 1, {"counted": 1000})
 )
 def test_the_watchdog_names_the_trouble(phases, expected):
     assert kinds(*phases) == expected
+
+
+async def test_a_redis_that_stays_full_is_named_in_an_alert(own_redis, monkeypatch):
+    clock, alerter = SimpleNamespace(now=START, time=lambda: clock.now), AsyncMock()
+    monkeypatch.setattr("streams.evaluate.watchdog.time", clock)
+    async with Store(Settings(redis=own_redis.url), 60) as store:
+        await store.shard(0).create(Head(installation="one", shards=1))
+        with client(own_redis) as redis:
+            redis.config_set("maxmemory", 1)
+        watchdog = Watchdog(store, alerter)
+        for clock.now in (START + REFUSED_S, START + REFUSED_S + 1):
+            await watchdog.step()
+    [((kind, message), _)] = alerter.send.call_args_list
+    assert kind == "lag" and "it is full" in message
