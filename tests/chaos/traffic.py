@@ -42,7 +42,7 @@ GARBAGE = [
 ]
 TICK_S = 0.05
 _MOST_TICKS_BEHIND = 20
-_GENTLE = 100  # Impressions a tick.
+_BRISK, _GENTLE = 100, 20  # Impressions a tick.
 
 
 class Truth:
@@ -127,8 +127,8 @@ class Traffic:
 
     def _flow(self):
         while not self._ending.wait(TICK_S):
-            hurried = self._events // 500 if self.sent < self._events else 0
-            self._step(time.time(), max(hurried, _GENTLE))
+            hurried = max(self._events // 500, _BRISK)
+            self._step(time.time(), hurried if self.sent < self._events else _GENTLE)
 
     def _send(self, now):
         records = self._due.pop(self._tick, [])
