@@ -5,6 +5,8 @@ import pytest
 import redis
 from aiokafka.admin import NewTopic
 from click.testing import CliRunner
+from confluent_kafka import OFFSET_END, TopicPartition
+from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
 from selector.cli.doctor import doctor
@@ -17,6 +19,7 @@ from selector.local.kafka import memory_broker
 from selector.local.ports import HOST, free_port
 from selector.local.redis import RedisServer
 from selector.ops.doctor.examination import examine
+from selector.ops.doctor.installation import check_installation
 from selector.ops.doctor.kafka import Topic, check_kafka, replication
 from selector.ops.doctor.redis import check_redis
 from selector.store.store import Store
@@ -112,6 +115,23 @@ async def test_it_passes_only_while_kafka_and_redis_hold_the_same_installation(s
         assert "another Kafka" in (await data())[1]
     redis.Redis.from_url(own_redis.url).flushall()
     assert (await data())[0] == "fail"
+
+
+async def test_a_control_topic_that_has_lost_records_passes_only_while_redis_has_a_copy(
+    settings, own_redis
+):
+    async def data():
+        [found] = about("data", await check_installation(settings))
+        return found.status, found.detail.split(",")[0]
+
+    async with ControlLog(settings) as control, Store(settings) as store:
+        await provision(control, store)
+    admin = AdminClient({"bootstrap.servers": settings.kafka})
+    [done] = admin.delete_records([TopicPartition(control.partition.topic, 0, OFFSET_END)]).values()
+    done.result()
+    assert await data() == ("warn", "the control topic has lost records")
+    redis.Redis.from_url(own_redis.url).flushall()
+    assert await data() == ("fail", "the control topic has lost records")
 
 
 async def test_a_wrong_mapping_and_too_few_block_partitions_fail_with_no_sample(settings):

@@ -4,12 +4,10 @@ import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-import msgspec
-
 from selector.errors import NotFound
 from selector.kafka.admin import open_cluster, read_topics
 from selector.kafka.clients import REQUEST_TIMEOUT_S, kafka_errors
-from selector.kafka.control import Installation, Mark
+from selector.kafka.control_records import Installation, Mark, Record, decode
 from selector.kafka.installation import PROVISIONED, check_owner
 from selector.kafka.topics import Topics
 from selector.ops.doctor.findings import Finding, guarded
@@ -24,6 +22,13 @@ class _Origin:
 
     installation: Installation | None = None
     provisioned: bool = False
+    truncated: bool = False  # Its first records are gone.
+
+    def note(self, record: Record | None) -> None:
+        if isinstance(record, Installation):
+            self.installation = self.installation or record
+        elif isinstance(record, Mark) and record.name == PROVISIONED:
+            self.provisioned = True
 
 
 async def check_installation(settings: Settings) -> list[Finding]:
@@ -41,26 +46,19 @@ async def _check(settings: Settings) -> AsyncIterator[Finding]:
 
 
 async def _read_origin(settings: Settings) -> _Origin:
-    origin = _Origin()
-    decoder: msgspec.json.Decoder[Installation | Mark] = msgspec.json.Decoder(Installation | Mark)
+    origin, topic = _Origin(), Topics(settings).control
     with contextlib.suppress(NotFound):
-        async with contextlib.aclosing(
-            read_topics(settings, [Topics(settings).control])
-        ) as batches:
+        async with open_cluster(settings) as cluster:
+            origin.truncated = any(
+                (await cluster.starts(await cluster.partitions([topic]))).values()
+            )
+        async with contextlib.aclosing(read_topics(settings, [topic])) as batches:
             async for records in batches:
                 for record in records:
-                    with contextlib.suppress(ValueError, RecursionError):  # It is another kind.
-                        _note(origin, decoder.decode(record.value or b""))
+                    origin.note(decode(record))
                 if origin.installation and origin.provisioned:
                     break
     return origin
-
-
-def _note(origin: _Origin, record: Installation | Mark) -> None:
-    if isinstance(record, Installation):
-        origin.installation = origin.installation or record
-    elif record.name == PROVISIONED:
-        origin.provisioned = True
 
 
 async def _blocks(settings: Settings, shards: int) -> list[Finding]:
@@ -75,20 +73,24 @@ async def _blocks(settings: Settings, shards: int) -> list[Finding]:
 
 
 async def _counts(store: Store, origin: _Origin) -> Finding:
+    lost = origin.truncated and origin.installation is None
     try:
         heads = [await shard.head() for shard in await store.shards()]
     except Wiped as error:
+        if lost:
+            detail = "the control topic has lost records, and Redis has no copy"
+            return Finding("data", "fail", detail, "Restore a backup under a new ADPICK_PREFIX.")
         if origin.provisioned:
             return Finding("data", "fail", str(error), "Run `adpick rebuild`.")
         return Finding("data", "warn", "nothing is counted yet", "Start `adpick worker`.")
+    if lost:
+        fix = "A worker or a server restores them from Redis when it starts."
+        return Finding("data", "warn", "the control topic has lost records", fix)
     if origin.installation is None:
         fix = (
-            "Check ADPICK_KAFKA. If its control topic has lost records, a worker or a server "
-            "restores them from Redis when it starts. `adpick rebuild --force` discards the counts."
+            "Check ADPICK_KAFKA. If Kafka was wiped, `adpick rebuild --force` discards the counts."
         )
-        return Finding(
-            "data", "fail", "Redis holds counts that the control topic does not know", fix
-        )
+        return Finding("data", "fail", "Redis holds counts that Kafka does not know", fix)
     for head in heads:
         check_owner(head, origin.installation)
     return Finding("data", "ok", f"{sum(head.accounting['read'] for head in heads):,} events read")
