@@ -22,7 +22,7 @@ _SENTINEL_PORT = 26379
 class _Pool(BlockingConnectionPool):
     """After a failover, the address leads to the new primary, but open connections do not."""
 
-    demoted_at = -math.inf  # When a server last said that it is not the primary.
+    demoted_at = -math.inf  # When a server last fell silent, or said that it is not the primary.
 
     @functools.cached_property
     def _opened_at(self) -> dict[AbstractConnection, float]:
@@ -46,6 +46,9 @@ class _PrimaryClient(Redis):
         except exceptions.ReadOnlyError:  # It was not run, so it is safe to repeat.
             self.connection_pool.demoted_at = time.monotonic()
             return await execute(*args, **options)
+        except exceptions.TimeoutError:  # Or else each open connection would time out in turn.
+            self.connection_pool.demoted_at = time.monotonic()
+            raise
 
 
 class ClusterClient(RedisCluster):

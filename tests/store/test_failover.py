@@ -1,8 +1,10 @@
 """The client follows the primary, waits for a connection, and names why it cannot write."""
 
 import asyncio
+import signal
 
 import pytest
+from redis import exceptions
 
 from selector.errors import AdpickError, Unavailable
 from selector.local.redis import RedisServer
@@ -22,6 +24,20 @@ async def test_the_first_write_after_a_switchover_reaches_the_new_primary(tmp_pa
             replicas.switch_over(old, new)
             address.point_at(new)
             assert max(await asyncio.gather(*(redis.incr("n") for _ in range(20)))) == 40
+
+
+async def test_only_one_command_waits_on_a_frozen_primary_that_has_been_replaced(tmp_path):
+    with replicas.pair(tmp_path) as (old, new), redis_nodes.proxy_to(old) as address:
+        async with connect(Settings(redis=address.url), 60) as redis:
+            await asyncio.gather(*(redis.ping() for _ in range(20)))
+            old.signal(signal.SIGSTOP)
+            address.point_at(new)
+            impatient = redis.connection_pool._available_connections[-1]  # It is used next.
+            impatient.socket_timeout = 0.01
+            with pytest.raises(exceptions.TimeoutError):
+                await redis.ping()
+            impatient.socket_timeout = 60
+            assert all(await asyncio.gather(*(redis.ping() for _ in range(20))))
 
 
 async def test_a_client_that_only_reads_leaves_a_former_primary_too(tmp_path, monkeypatch):
