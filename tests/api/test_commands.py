@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from selector.cli.main import main
 from selector.local.adpick import ADPICK
 from selector.local.ports import free_port
-from tests.support.calls import counts, feed, report, served
+from tests.support.calls import counts, feed, report, select, served
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "experiments.toml"
 
@@ -160,3 +160,18 @@ def test_the_shell_completes_commands_experiments_and_arms(adpick, name):
     assert complete("unp") == ["unpin"]
     assert complete("pin", name[:-1]) == [name]
     assert complete("pin", name, "") == ["a", "b", "c"]
+
+
+def test_apply_takes_templates_and_a_select_then_creates_an_experiment(adpick, write, http, name):
+    file = write(f'[templates.{name}]\nmatch = "{name}-*"\noptions.stop_threshold = false\n')
+    assert adpick("apply", file) == f"template {name}: created for '{name}-*' (revision 1)\n"
+    assert "unchanged" in adpick("apply", file)
+    assert select(http, f"{name}-1", arms=["new"]).json()["arm"] == "new"
+
+
+def test_the_history_tells_why_and_delete_frees_the_name(adpick, http, name):
+    assert "archive it first" in adpick("delete", name, fails=True)
+    adpick("archive", name, "--reason", "it ended")
+    assert adpick("history", name, "--limit=1").endswith("archived (by anonymous: it ended)\n")
+    adpick("delete", name)
+    assert "there is no experiment" in adpick("history", name, fails=True)
