@@ -1,7 +1,6 @@
 """`adpick apply`."""
 
 import functools
-import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -57,6 +56,8 @@ def apply(settings: Settings, file: Path, dry_run: bool, reason: str | None, as_
 def _put_all(
     put: Callable[..., Any], templates: dict[str, Any], experiments: dict[str, Any]
 ) -> Results:
+    from selector.cli.remote import encode_json  # `--help` should not wait for urllib3 to load.
+
     results = {}
     for name, body in templates.items():
         try:
@@ -64,8 +65,15 @@ def _put_all(
         except AdpickError as error:
             if isinstance(error, Unavailable) or error.code in ("unauthorized", "forbidden"):
                 raise
-            results["templates", name] = {"error": {"code": error.code, "message": str(error)}}
-    for batch in _batches(experiments):
+            results["templates", name] = _refusal(error)
+    sizes = {}
+    for name, body in experiments.items():
+        try:
+            sizes[name] = len(encode_json({name: body}))
+        except AdpickError as error:
+            results["experiments", name] = _refusal(error)
+    for names in _batches(sizes):
+        batch = {name: experiments[name] for name in names}
         for result in put(body={"experiments": batch})["experiments"]:
             if result.get("error", {}).get("code") == Unavailable.code:
                 raise Unavailable(result["error"]["message"])
@@ -73,16 +81,20 @@ def _put_all(
     return results
 
 
-def _batches(experiments: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    batch, size = dict[str, Any](), 0
-    for name, body in experiments.items():
-        size += (own := len(json.dumps({name: body}, default=str)))
-        if batch and (len(batch) == MAX_DEFINITIONS or size > MAX_BODY_BYTES // 2):
-            yield batch
-            batch, size = {}, own
-        batch[name] = body
-    if batch:
-        yield batch
+def _batches(sizes: dict[str, int]) -> Iterator[list[str]]:
+    names, total = list[str](), 0
+    for name, size in sizes.items():
+        if names and (len(names) == MAX_DEFINITIONS or total + size > MAX_BODY_BYTES // 2):
+            yield names
+            names, total = [], 0
+        names.append(name)
+        total += size
+    if names:
+        yield names
+
+
+def _refusal(error: AdpickError) -> dict[str, Any]:
+    return {"error": {"code": error.code, "message": str(error)}}
 
 
 def _refuse_faults(results: Results, heading: str) -> None:

@@ -41,11 +41,11 @@ class Remote:
         given = {"dry_run": "true" if dry_run else None, **(query or {})}
         if pairs := {key: value for key, value in given.items() if value is not None}:
             path += f"?{urlencode(pairs, errors='replace')}"
-        content = None if method == "GET" else _encode(body)
+        content = None if method == "GET" else encode_json(body)
         return self._connection.request(method, path, content, reply_type=Any, **options)
 
 
-def _encode(body: Any) -> bytes:
+def encode_json(body: Any) -> bytes:
     try:
         return json.dumps(body, allow_nan=False, default=lambda date: date.isoformat()).encode()
     except ValueError:

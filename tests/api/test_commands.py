@@ -83,7 +83,7 @@ def test_all_faults_are_told_and_nothing_changes(adpick, write, http, name):
         ("toml", '[[experiments]]\narms = ["a"]', "needs a name"),
         ("toml", 'floor = 0.1\nexperiments.a.arms = ["a"]', "'floor' is outside"),
         ("json", '{"a": {"arms": [1]}, "a": {"arms": [2]}}', "defined 2 times"),
-        ("json", '{"a/pause": {"arms": [1]}}', "cannot be the name"),
+        ("json", '{"a/pause": {"arms": [1]}}', "holds a slash"),
     ],
 )
 def test_a_bad_file_gets_its_cause(adpick, write, suffix, text, cause):

@@ -25,15 +25,19 @@ _REPORTS_AT_ONCE = 200
 
 
 class Page(msgspec.Struct):
-    """Without `limit` there is only `experiments`, which then holds whole reports, by name."""
-
     experiments: list[Summary]
     next: str | None  # The `cursor` of the following page.
     total: int  # Of those that match.
     counts: Counts
 
 
-@get("/v1/experiments", role="client", response_type=Page)
+class Reports(msgspec.Struct):
+    """The reply without `limit`, by name: each a Report, or a Summary if it cannot be assessed."""
+
+    experiments: list[Any]
+
+
+@get("/v1/experiments", role="client", response_type=Page, also_gives=Reports)
 async def reports(
     snapshot: Inject[Snapshot],
     reporter: Inject[Reporter],

@@ -4,14 +4,16 @@ Litestar 2.25's own generator drops `forbid_unknown_fields` and most limits insi
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
 import msgspec
 from litestar import Litestar
+from litestar.params import QueryParameter
 from litestar.routes import HTTPRoute
+from litestar.typing import FieldDefinition
 
 from selector.api.access import SERVED_BY, Role, Tokens
 from selector.api.http.routes.dependencies import IF_MATCH, needed_role
@@ -20,6 +22,8 @@ from selector.api.messages import Decisions, SelectBatch
 from selector.errors import ErrorReply
 from selector.limits import MAX_NAME_LENGTH, MAX_REASON_LENGTH
 from selector.policy.messages import Decision, SelectRequest
+
+_JSON = "application/json"
 
 
 @dataclass(frozen=True)
@@ -34,15 +38,17 @@ class _Operation:
     role: Role | None = None
     method: str = "post"
     status: int = 200
-    media_type: str = "application/json"
+    media_type: str = _JSON
     names: list[str] | None = None  # The values of {name}, where they are fixed.
     cached: bool = False
     also_takes: Any = None  # Another type of body.
+    also_gives: Any = None  # Another type of reply.
+    query: tuple[dict[str, Any], ...] = ()  # The parameters of the handler itself.
     action: str = ""  # As the history lists it.
 
     @property
     def types(self) -> tuple[Any, ...]:
-        return self.request_type, self.also_takes, self.response_type
+        return self.request_type, self.also_takes, self.response_type, self.also_gives
 
 
 _REF = "#/components/schemas/{name}"
@@ -63,15 +69,18 @@ def openapi_document(app: Litestar, tokens: Tokens) -> dict[str, Any]:
     decisions = schemas["Decisions"]["properties"]["decisions"]
     decisions["items"] = {"anyOf": [ref_of[Decision], ref_of[ErrorReply]]}
 
-    def content(kind: Any, media_type: str = "application/json", **fields: Any) -> dict[str, Any]:
-        return {**fields, "content": {media_type: {"schema": ref_of[kind]}}}
+    def content(kind: Any, other: Any = None, media: str = _JSON, **fields: Any) -> dict[str, Any]:
+        schema = {"anyOf": [ref_of[kind], ref_of[other]]} if other else ref_of[kind]
+        return {**fields, "content": {media: {"schema": schema}}}
 
     paths: dict[str, dict[str, Any]] = {}
     for each in operations:
         entry: dict[str, Any] = {"operationId": each.name, "summary": each.summary}
         entry["parameters"] = list(_parameters(each))
         entry["responses"] = {
-            str(each.status): content(each.response_type, each.media_type, description="Done."),
+            str(each.status): content(
+                each.response_type, each.also_gives, each.media_type, description="Done."
+            ),
             "4XX": content(ErrorReply, description="Refused: the message says why."),
             "503": content(ErrorReply, description="Cannot be done now. Try again."),
         }
@@ -79,10 +88,7 @@ def openapi_document(app: Litestar, tokens: Tokens) -> dict[str, Any]:
             entry["responses"]["304"] = _NOT_MODIFIED
         if each.request_type:
             required = bool(schemas[each.request_type.__name__].get("required"))
-            entry["requestBody"] = content(each.request_type, required=required)
-        if each.also_takes:
-            either = {"anyOf": [ref_of[each.request_type], ref_of[each.also_takes]]}
-            entry["requestBody"]["content"]["application/json"]["schema"] = either
+            entry["requestBody"] = content(each.request_type, each.also_takes, required=required)
         if (needed := needed_role(each.role, each.method)) and tokens.guards(needed):
             entry["security"] = [{role: []} for role in SERVED_BY[needed]]
         paths.setdefault(each.path, {})[each.method] = entry
@@ -112,12 +118,23 @@ def _routed(app: Litestar) -> Iterator[_Operation]:
                     signature.return_type.annotation,
                     method=min(handler.http_methods).lower(),
                     status=handler.status_code,
-                    media_type=handler.media_type or "application/json",
+                    media_type=handler.media_type or _JSON,
+                    query=tuple(_query(signature.parameters.values())),
                 )
                 yield replace(inferred, **handler.opt)
 
 
+def _query(parameters: Iterable[FieldDefinition]) -> Iterator[dict[str, Any]]:
+    for each in parameters:
+        if isinstance(given := each.kwarg_definition, QueryParameter):
+            kind = each.inner_types[0].annotation if each.is_optional else each.annotation
+            limits = {"minimum": given.ge, "maximum": given.le, "maxItems": given.max_items}
+            schema = msgspec.json.schema(kind) | {k: v for k, v in limits.items() if v is not None}
+            yield {"name": given.name or each.name, "in": "query", "schema": schema}
+
+
 def _parameters(operation: _Operation) -> Iterator[dict[str, Any]]:
+    yield from operation.query
     if "{name}" in operation.path:
         free = {"minLength": 1, "maxLength": MAX_NAME_LENGTH, "pattern": "^[^/]+$"}
         values = {"enum": operation.names} if operation.names else free
