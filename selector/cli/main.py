@@ -29,6 +29,8 @@ COMMANDS = {
     "topics": "selector.cli.topics:topics",
     "rebuild": "selector.cli.recovery:rebuild",
     "redrive": "selector.cli.recovery:redrive",
+    "backup": "selector.cli.backup:backup",
+    "restore": "selector.cli.backup:restore",
     "replay": "selector.cli.replay:replay",
     "export": "selector.cli.export:export",
     "simulate": "selector.cli.simulate:simulate",

@@ -10,7 +10,7 @@ from selector.cli.main import main
 from selector.local.adpick import ADPICK
 
 # They configure logging, which must not happen to the tests' own process.
-_OWN_PROCESS = ("doctor", "rebuild", "redrive", "tail", "worker")
+_OWN_PROCESS = ("backup", "doctor", "rebuild", "redrive", "restore", "tail", "worker")
 
 
 def adpick(settings, *args, fails=False):

@@ -1,0 +1,1 @@
+"""`adpick backup` and `adpick restore`."""
