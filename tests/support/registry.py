@@ -85,7 +85,8 @@ def avro_framer(url, schema, topic="ads"):
 
 
 def json_framer(url, topic="ads-json"):
-    return _framer(JSONSerializer('{"type": "object"}', _client(url), conf=_BY_TOPIC), topic)
+    schema = '{"$schema": "http://json-schema.org/draft-07/schema#", "type": "object"}'
+    return _framer(JSONSerializer(schema, _client(url), conf=_BY_TOPIC), topic)
 
 
 def protobuf_framer(url, message_type, topic="ads-protobuf"):

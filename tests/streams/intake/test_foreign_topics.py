@@ -115,3 +115,15 @@ def test_counting_waits_while_the_registry_is_down_and_loses_nothing(team, name)
     registry.failure = None
     wait_for(lambda: counts(http, name) == {"a": (2, 1)})
     assert http.get("/v1/accounting").json()["rejected"] == rejected
+
+
+def test_redrive_creates_what_a_new_template_matches_but_not_in_a_dry_run(team):
+    settings, http = team.stack.settings, team.stack.http
+    rejected = http.get("/v1/accounting").json()["rejected"]
+    team.send(json.dumps(view("camp-1", "a", "b")).encode())
+    wait_for(lambda: http.get("/v1/accounting").json()["rejected"] == rejected + 2)
+    http.put("/v1/templates/camps", json={"match": "camp-*"}).raise_for_status()
+    assert adpick_json(settings, "redrive", "--dry-run")["left"] == {"unknown_experiment": 2}
+    assert adpick_json(settings, "redrive")["left"] == {}
+    wait_for(lambda: http.get("/v1/experiments/camp-1").is_success)
+    wait_for(lambda: counts(http, "camp-1") == {"a": (1, 0), "b": (1, 0)})
