@@ -40,7 +40,7 @@ _BLANK = b"0" * 32  # Stands for an id in a record that is framed once and sent 
 
 def ingest(rig):
     """The worker and Redis, on one core."""
-    experiments, events = many(1, 4), rig.size(150_000, 5000)
+    experiments, events = many(1, 4), rig.size(150_000, 20_000)
     with contextlib.ExitStack() as exits:
         url = exits.enter_context(running_registry()).url
         framed = _SETTINGS | {"schema_registry": url}
