@@ -7,6 +7,7 @@ import numpy as np
 
 from selector.client.connection import Connection
 from selector.errors import Unavailable
+from selector.limits import MAX_CLICK_WINDOW_S
 from selector.local.demo.market import TRUE_CTR, arrive
 
 Report = dict[str, Any]
@@ -30,7 +31,7 @@ SPECS = {
         "practical_difference": 0.5,
         "prior": {"rate": 0.3},
         "stop_threshold": None,
-        "click_window_s": 600,
+        "click_window_s": MAX_CLICK_WINDOW_S,  # The dashboard dates every answer at its creation.
     },
 }
 

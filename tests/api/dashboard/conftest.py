@@ -10,11 +10,26 @@ from tests.support.stack import running_stack
 
 expect.set_options(timeout=PATIENCE_MS)
 
+NAMED_TOKENS = """
+[tokens.maria]
+token = "marias-own"
+role = "operator"
+experiments = "retail-*"
+"""
+
+OFFLINE = [
+    f"--disable-{feature}"
+    for feature in ("gpu", "quic", "background-networking", "component-update", "sync")
+]
+
 
 @pytest.fixture(scope="package")
 def stack(kafka, redis_url, tmp_path_factory):
-    settings = fresh_settings(kafka, redis_url, admin_token=ADMIN_TOKEN, client_token=CLIENT_TOKEN)
-    with running_stack(settings, tmp_path_factory.mktemp("dashboard")) as stack:
+    folder = tmp_path_factory.mktemp("dashboard")
+    (folder / "tokens.toml").write_text(NAMED_TOKENS)
+    tokens = {"admin_token": ADMIN_TOKEN, "client_token": CLIENT_TOKEN}
+    settings = fresh_settings(kafka, redis_url, tokens_file=folder / "tokens.toml", **tokens)
+    with running_stack(settings, folder) as stack:
         stack.http.headers["authorization"] = f"Bearer {ADMIN_TOKEN}"
         yield stack
 
@@ -28,15 +43,18 @@ def http(stack):
 @pytest.fixture(scope="package")
 def browser():
     chromium = program("chromium")
-    with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic"]
-        with playwright.chromium.launch(executable_path=chromium, args=flags) as browser:
-            yield browser
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=chromium, args=OFFLINE) as browser,
+    ):
+        yield browser
 
 
-def new_page(browser):
-    page = browser.new_page(viewport=DESKTOP, timezone_id="Asia/Kolkata", reduced_motion="reduce")
+def new_page(browser, zone="Asia/Kolkata", token=None):
+    page = browser.new_page(viewport=DESKTOP, timezone_id=zone, reduced_motion="reduce")
     page.set_default_timeout(PATIENCE_MS)
+    if token:
+        page.add_init_script(f"sessionStorage.setItem('adpick-token', '{token}')")
     return page
 
 
@@ -46,7 +64,7 @@ def without_faults(page):
     faults = []
 
     def raised(error):
-        faults.append(error.stack)
+        faults.append(error.stack or error.message)
 
     def logged(message):
         if message.type == "error" and not message.text.startswith("Failed to load resource"):
@@ -63,8 +81,7 @@ def without_faults(page):
 @pytest.fixture(scope="package")
 def admin_page(browser, stack):
     """One tab for most tests, because loading plotly.js costs more than any of them."""
-    with new_page(browser) as page:
-        page.add_init_script(f"sessionStorage.setItem('adpick-token', '{ADMIN_TOKEN}')")
+    with new_page(browser, token=ADMIN_TOKEN) as page:
         with without_faults(page):
             page.goto(stack.settings.url)
         yield page
@@ -74,11 +91,20 @@ def admin_page(browser, stack):
 def page(admin_page):
     with without_faults(admin_page):
         yield admin_page
-    admin_page.keyboard.press("Escape")
+    admin_page.unroute_all(behavior="ignoreErrors")
+    admin_page.evaluate("document.querySelectorAll('dialog').forEach(each => each.close())")
     admin_page.set_viewport_size(DESKTOP)
 
 
 @pytest.fixture
 def fresh_page(browser):
     with new_page(browser) as page, without_faults(page):
+        yield page
+
+
+@pytest.fixture
+def other_page(browser, stack):
+    """A second operator, in a zone with daylight saving."""
+    with new_page(browser, "America/New_York", ADMIN_TOKEN) as page, without_faults(page):
+        page.goto(stack.settings.url)
         yield page

@@ -1,5 +1,6 @@
 """Drives the dashboard as its user does, and the service as an ad server does."""
 
+import time
 import uuid
 from urllib.parse import quote, urlencode
 
@@ -25,14 +26,18 @@ def definition(http, name):
 def publish(http, name, counts, value=None, **fields):
     """`counts` gives each arm's impressions and clicks. Each impression has its own unit."""
     impressions, clicks = [], []
+    fields = {"ts": time.time()} | fields  # Arms are compared only at the same time.
     for arm, (shown, clicked) in counts.items():
         ids = [f"{name} {arm} {shown} {fields} {n}" for n in range(shown)]
         impressions += [
             {"decision_id": each, "unit": each, "experiment": name, "arm": arm, **fields}
             for each in ids
         ]
-        clicks += [{"decision_id": each, "value": value} for each in ids[:clicked]]
+        clicks += [
+            {"decision_id": each, "value": value, "ts": fields["ts"]} for each in ids[:clicked]
+        ]
     http.post("/v1/events", json={"impressions": impressions, "clicks": clicks}).raise_for_status()
+    return [click["decision_id"] for click in clicks]
 
 
 def visit(page, name):
@@ -61,6 +66,26 @@ def confirm(page, label):
     dialog = page.get_by_role("dialog")
     button(dialog, label).click()
     dialog.wait_for(state="detached")
+
+
+def change(page, control, confirmation=None):
+    button(page, control).click()
+    confirm(page, confirmation or control.split()[0])
+
+
+def effect(page):
+    return page.get_by_role("dialog").get_by_role("region", name="What this will do")
+
+
+def amend_report(page, name, amend):
+    """Shows the page a real report with figures that would take days of traffic."""
+
+    def amended(route):
+        report = route.fetch().json()
+        amend(report)
+        route.fulfill(json=report)
+
+    page.route(f"**{path(name)}", amended)
 
 
 def give_token(page, token):

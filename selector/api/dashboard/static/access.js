@@ -3,52 +3,47 @@
 import { call, token } from "./api.js";
 import { ask, field } from "./dialog.js";
 import { h } from "./dom.js";
-import { redraw, refresh } from "./live.js";
+import { sentence } from "./format.js";
+import { refresh } from "./live.js";
+import { Mistyped } from "./parse.js";
 import { blank } from "./parts.js";
 
-function askForToken(text) {
-  const input = h("input", {
-    name: "token", type: "password", required: true, autocomplete: "off", pattern: "[ -~]+",
-  });
-  return ask({
-    title: "Enter a token",
-    text,
-    fields: field("Token", input, "It is kept in this tab until you close it."),
-    confirm: "Use token",
-    submit: (form) => {
-      token.set(form.token.trim());
-      refresh();
-    },
-  });
+/** A token replaces the one in use only once the server has let it make `request`. */
+function askForToken(text, request) {
+  const input = h("input", { name: "token", type: "password", autocomplete: "off" });
+  async function submit(form) {
+    const bearer = form.token.trim();
+    if (!/^[ -~]+$/.test(bearer)) throw new Mistyped({ token: "A token is letters, digits and signs of ASCII." });
+    await call({ ...request, bearer }).catch((error) => {
+      if (error.status === 401) throw new Mistyped({ token: "That token is wrong." });
+      if (error.status === 403) throw new Mistyped({ token: `That token is not enough: ${error.message}.` });
+      if (error.code === "unreachable") throw error;
+    });
+    token.set(bearer);
+    refresh();
+  }
+  const fields = (faults) => field("Token", input, faults, "It is kept in this tab until you close it.");
+  return ask({ title: "Enter a token", text, fields, confirm: "Use token", submit });
 }
 
-/** Makes a change, asking for the admin token as often as it is refused. */
-export async function asAdmin(...request) {
-  for (;;) {
-    try {
-      return await call(...request);
-    } catch (error) {
-      if (!error.wantsToken) throw error;
-      const refused = token.get() ? "The token you gave does not allow changes. " : "";
-      if (!(await askForToken(`${refused}This needs the admin token.`))) throw error;
-    } finally {
-      refresh();
-    }
+/** Makes a change or its dry run, asking for another token if the one in use may not. */
+export async function asOperator(request) {
+  try {
+    return await call(request);
+  } catch (error) {
+    if (!error.wantsToken) throw error;
+    const text = `This needs a token that may make changes. ${token.get() ? "The one in use may not." : ""}`;
+    if (!(await askForToken(text, { ...request, query: { dry_run: true } }))) throw error;
+    return call(request);
   }
 }
 
-export function lockedView() {
-  const onclick = () => askForToken("The client token lets you look. The admin token also allows changes.");
-  return blank(token.get() ? "That token was refused" : "This server needs a token",
-    h("p", null, "Use the value of ADPICK_CLIENT_TOKEN or ADPICK_ADMIN_TOKEN."),
+/** `path` is what the page may not read. */
+export function lockedView(refusal, path) {
+  const onclick = () => askForToken("A viewer's or client's token lets you look.", { method: "GET", path });
+  return blank(token.get() ? "Your token does not open this page" : "This server needs a token",
+    h("p", null, token.get()
+      ? sentence(refusal.message)
+      : "Use your own from ADPICK_TOKENS_FILE, or the value of ADPICK_CLIENT_TOKEN or ADPICK_ADMIN_TOKEN."),
     h("button.primary", { onclick }, "Enter a token"));
-}
-
-export function forgetButton() {
-  const onclick = () => {
-    token.forget();
-    redraw();
-    refresh();
-  };
-  return token.get() ? h("button.quiet", { onclick }, "Forget token") : null;
 }

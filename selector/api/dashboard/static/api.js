@@ -4,9 +4,10 @@ const TIMEOUT_MS = 20_000;
 const TOKEN = "adpick-token";
 
 export class Refusal extends Error {
-  constructor(status, { code, message }) {
+  /** `fields` has what is wrong with each field of the body, by its path. */
+  constructor(status, { code, message, fields }) {
     super(message);
-    Object.assign(this, { status, code });
+    Object.assign(this, { status, code, fields });
   }
 
   get wantsToken() {
@@ -22,18 +23,25 @@ export const token = {
 
 export const experimentPath = (name) => `experiments/${encodeURIComponent(name)}`;
 
-export const get = (path) => call("GET", path);
+/** A query string of the parameters that have a value. An array repeats its name. */
+export function queryOf(parameters) {
+  const pairs = Object.entries(parameters).flatMap(([name, values]) => [values].flat().map((value) => [name, value]));
+  return String(new URLSearchParams(pairs.filter(([, value]) => value)));
+}
+
+export const get = (path, query) => call({ method: "GET", path, query });
 
 /** With a `revision`, a change is made only if the experiment is still at it. */
-export async function call(method, path, body, revision) {
+export async function call({ method = "POST", path, query = {}, body, revision, bearer = token.get() }) {
   const headers = {};
-  if (token.get()) headers.authorization = `Bearer ${token.get()}`;
+  if (bearer) headers.authorization = `Bearer ${bearer}`;
   if (body) headers["content-type"] = "application/json";
   if (revision != null) headers["if-match"] = `"${revision}"`;
+  const url = [`v1/${path}`, queryOf(query)].filter(Boolean).join("?");
   const signal = AbortSignal.timeout(TIMEOUT_MS);
   let reply, content;
   try {
-    reply = await fetch(`v1/${path}`, { method, headers, signal, body: JSON.stringify(body) });
+    reply = await fetch(url, { method, headers, signal, cache: "no-store", body: JSON.stringify(body) });
     content = await reply.json();
   } catch {
     throw unreachable();
@@ -42,5 +50,5 @@ export async function call(method, path, body, revision) {
   throw content.error?.message ? new Refusal(reply.status, content.error) : unreachable();
 }
 
-const unreachable = () =>
+export const unreachable = () =>
   new Refusal(0, { code: "unreachable", message: "The server does not answer." });

@@ -12,7 +12,9 @@ export const byStanding = (a, b) => b.pbest - a.pbest || b.probability - a.proba
 
 /** Colours by name: for every arm if there are few, else for the leaders, who keep those in `before`. */
 export function colourArms(arms, before = new Map()) {
-  if (arms.length <= COLOURS.length) return new Map(arms.map(({ name }, index) => [name, COLOURS[index]]));
+  // A list's summary has only some of the arms, each with its `row` in the report.
+  const byPlace = new Map(arms.map(({ name, row }, index) => [name, COLOURS[row ?? index]]));
+  if ([...byPlace.values()].every(Boolean)) return byPlace;
   const weight = (arm) => Math.max(arm.pbest, arm.probability) * (before.has(arm.name) ? INCUMBENCY : 1);
   const names = arms.toSorted((a, b) => weight(b) - weight(a)).slice(0, FEATURED).map(({ name }) => name);
   const free = COLOURS.filter((colour) => !names.some((name) => before.get(name) === colour));

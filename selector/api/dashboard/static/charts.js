@@ -1,14 +1,14 @@
-// The three charts of an experiment.
+// The charts of what is believed of the arms, and of the traffic that follows from it.
 
 import { OTHERS, byStanding, isLive, rateRange } from "./arms.js";
 import { density } from "./density.js";
 import { h } from "./dom.js";
-import { plural, reward } from "./format.js";
+import { measure, plural, stamp } from "./format.js";
 import { card, named, swatch } from "./parts.js";
 import { chart, cssColour, literal } from "./plot.js";
 
 const BACKGROUND_CURVES = 200;
-const LABEL_LENGTH = 30;
+const LABEL_LINE = /.{1,40}/gsu; // Cut short, two long names could read the same.
 const LAST_STEP = 0.03; // The share of the width for which the newest value is drawn.
 
 // By the milliseconds between ticks.
@@ -20,13 +20,12 @@ const TIME_TICKS = [
   { dtickrange: [86_400_000, null], value: "%b %-d" },
 ];
 
-const placeholder = (text) => h("p.placeholder", null, text);
+export const placeholder = (text) => h("p.placeholder", null, text);
 
-function series(name, colour, more) {
-  const letters = [...name];
-  const label = letters.length > LABEL_LENGTH ? `${letters.slice(0, LABEL_LENGTH).join("")}…` : name;
+export function series(name, colour, more) {
+  const label = name.match(LABEL_LINE).map(literal).join("<br>");
   const line = { color: cssColour(colour), width: 2, simplify: false, ...more.line };
-  return { name: literal(label), mode: "lines", ...more, line };
+  return { name: label, mode: "lines", ...more, line };
 }
 
 export function legend(report, colours) {
@@ -38,8 +37,8 @@ export function legend(report, colours) {
 
 /** `earlier` is an arm as it was, drawn dotted. */
 export function posteriorCard(report, colours, { earlier, showPrior }) {
-  const { label, ticks } = reward(report);
-  const note = `Where each arm's true ${label.replace("Value", "value")} may lie`;
+  const { label, ticks } = measure(report.options.reward);
+  const note = `Where each arm's true ${report.options.reward === "click" ? label : "rate"} may lie`;
   if (!report.impressions && !showPrior) return card("Posteriors", note, placeholder("No impressions yet"));
   const live = report.arms.filter(isLive);
   const featured = live.filter(({ name }) => colours.has(name));
@@ -57,7 +56,7 @@ export function posteriorCard(report, colours, { earlier, showPrior }) {
 function paddedRange({ arms, options }) {
   const [low, high] = rateRange(arms);
   const pad = (high - low) * 0.12;
-  if (options.reward === "value") return [low - pad, high + pad];
+  if (options.reward !== "click") return [low - pad, high + pad];
   return [Math.max(low - pad, 0), Math.min(high + pad, 1)];
 }
 
@@ -79,11 +78,11 @@ function background(arms) {
 }
 
 export const pbestCard = (trend, colours) =>
-  trendCard("Chance of being best", "pbest over time", trend, () =>
+  trendCard("Chance of being best", "pbest over time, UTC", trend, () =>
     overTime(trend, "pbest", colours).map(([name, colour, points]) => series(name, colour, points)));
 
 export const trafficCard = (trend, colours) =>
-  trendCard("Traffic", "Each arm's share over time", trend, () =>
+  trendCard("Traffic", "Each arm's share over time, UTC", trend, () =>
     overTime(trend, "probability", colours).map(band));
 
 const band = ([name, colour, points]) => series(name, colour, {
@@ -93,10 +92,11 @@ const band = ([name, colour, points]) => series(name, colour, {
   line: { ...points.line, width: 0 },
 });
 
+export const timeAxis = () => ({ type: "date", nticks: 4, tickformatstops: TIME_TICKS, hoverformat: "%Y-%m-%d %H:%M:%S UTC" });
+
 function trendCard(title, note, trend, traces) {
   if (!trend?.points.length) return card(title, note, placeholder("No history yet"));
-  const spike = { showspikes: true, spikethickness: 1, spikecolor: cssColour("--muted") };
-  const x = { type: "date", nticks: 5, tickformatstops: TIME_TICKS, hoverformat: "%b %-d, %H:%M:%S", ...spike };
+  const x = { ...timeAxis(), showspikes: true, spikethickness: 1, spikecolor: cssColour("--muted") };
   const y = { range: [0, 1.01], tickformat: ".0%", hoverformat: ".1%", dtick: 0.25 };
   return card(title, note, chart(note, traces(), { x, y, hovermode: "x unified" }));
 }
@@ -104,8 +104,8 @@ function trendCard(title, note, trend, traces) {
 /** A series for each coloured arm, and one for the sum of the rest. A value holds until the next. */
 function overTime({ arms, points: known }, field, colours) {
   const last = known.at(-1);
-  const points = [...known, { ...last, ts: last.ts + Math.max((last.ts - known[0].ts) * LAST_STEP, 1) }];
-  const x = points.map(({ ts }) => new Date(ts * 1000));
+  const points = [...known, { ...last, ts: last.ts + Math.max((last.ts - known[0].ts) * LAST_STEP, 3) }];
+  const x = points.map(({ ts }) => stamp(ts, true));
   const summed = (columns) => ({
     x,
     y: points.map((point) => columns.reduce((sum, column) => sum + (point[field][column] ?? 0), 0)),

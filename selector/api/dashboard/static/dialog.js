@@ -13,52 +13,94 @@ export function toast(text, tone) {
   toastTimer = setTimeout(() => render(place), TOAST_MS);
 }
 
-export const field = (label, control, hint) =>
-  h("label.field", null, h("span", null, label), control, hint && h("small", null, hint));
+/** `faults` has what is wrong with each field, by its name. */
+export function field(label, control, faults, hint) {
+  const { name } = control.props;
+  const fault = faults.get(name);
+  const [id, about] = [`field-${name}`, `about-${name}`];
+  const props = { ...control.props, id, "aria-describedby": about, "aria-invalid": fault && "true" };
+  return h("div.field", { key: name },
+    h("label", { for: id }, label),
+    { ...control, props },
+    fault ? h("small.fault", { id: about, role: "alert" }, sentence(fault)) : hint && h("small", { id: about }, hint));
+}
+
+export const input = (name, props) => h("input", { name, autocomplete: "off", autocapitalize: "none", spellcheck: "false", ...props });
+
+/** `options` are pairs of a value and its text. */
+export const choice = (name, options, chosen, props) =>
+  h("select", { name, ...props }, options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
 
 /**
- * Calls `submit` with the form's values. If that throws, the form stays open and shows why.
- * Resolves to whether it was submitted.
+ * A form that calls `submit` with its values. If that throws, it stays open and shows why.
+ * `fields` and `ready` are asked anew at each drawing, and `edited` is told of every edit.
  */
-export function ask({ title, text, fields, confirm, danger, submit }) {
-  const dialog = document.body.appendChild(document.createElement("dialog"));
-  dialog.ariaLabel = title;
-  let busy = false;
+export class Dialog {
+  #element = document.body.appendChild(document.createElement("dialog"));
+  #question;
+  #error = null;
+  #sent = false;
 
-  async function onsubmit(event) {
-    event.preventDefault();
-    if (busy) return;
-    busy = true;
-    draw();
-    try {
-      await submit(Object.fromEntries(new FormData(event.target)));
-      dialog.close("submitted");
-    } catch (error) {
-      busy = false;
-      // The answer may come after the dialog was dismissed.
-      if (dialog.open) draw(error);
-      else toast(error.message, "bad");
-    }
+  constructor(question) {
+    this.#question = { ready: () => true, ...question };
+    this.#element.ariaLabel = question.title;
+    this.#element.oncancel = () => !this.#sent;
+    /** Resolves to whether it was submitted. */
+    this.closed = new Promise((resolve) => {
+      this.#element.onclose = () => {
+        this.#element.remove();
+        resolve(this.#element.returnValue === "submitted");
+      };
+    });
+    this.show();
+    this.#element.showModal();
   }
 
-  function draw(error) {
-    const button = danger ? "button.danger" : "button.primary";
-    render(dialog, h("form", { onsubmit },
+  get open() {
+    return this.#element.open;
+  }
+
+  get values() {
+    return Object.fromEntries(new FormData(this.#element.querySelector("form")));
+  }
+
+  /** Draws it again, with `error` beside the fields that it concerns, or else below them. */
+  show(error = null) {
+    const { title, text, fields, confirm, danger, ready, edited, cancelFirst } = this.#question;
+    const faults = new Map(Object.entries(error?.fields ?? {}).map(([path, fault]) => this.#place(path, fault)));
+    this.#error = error;
+    this.#element.closedBy = this.#sent ? "none" : "closerequest";
+    render(this.#element, h("form", { novalidate: true, onsubmit: this.#onsubmit, oninput: edited },
       h("h2", null, title),
       text && h("p", null, text),
-      fields,
-      error && h("p.fault", { role: "alert" }, sentence(error.message)),
+      fields(faults),
+      error && (!faults.size || faults.has(undefined)) && h("p.fault", { role: "alert" }, sentence(error.message)),
       h("div.buttons", null,
-        h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
-        h(button, { "aria-disabled": String(busy) }, confirm))));
+        h("button", { type: "button", disabled: this.#sent, autofocus: cancelFirst, onclick: () => this.#element.close() }, "Cancel"),
+        h(danger ? "button.danger" : "button.primary", { "aria-disabled": String(this.#sent || !ready()) }, confirm))));
+    for (const wrong of this.#element.querySelectorAll("details:has([aria-invalid])")) wrong.open = true;
   }
 
-  draw();
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.onclose = () => {
-      dialog.remove();
-      resolve(dialog.returnValue === "submitted");
-    };
-  });
+  /** The innermost part of a path such as `add_arms[0].ramp_s` that the form has a field for. */
+  #place(path, fault) {
+    const name = path.split(/[.[\]]/).findLast((part) => Object.hasOwn(this.values, part));
+    return [name, path.endsWith(name) ? fault : `${path}: ${fault}`];
+  }
+
+  #onsubmit = async (event) => {
+    event.preventDefault();
+    if (this.#sent || !this.#question.ready()) return;
+    this.#sent = true;
+    this.show();
+    try {
+      if ((await this.#question.submit(this.values)) !== false) return this.#element.close("submitted");
+    } catch (error) {
+      this.#error = error;
+    }
+    this.#sent = false;
+    this.show(this.#error);
+    this.#element.querySelector("[aria-invalid]")?.focus();
+  };
 }
+
+export const ask = (question) => new Dialog(question).closed;

@@ -1,7 +1,7 @@
 // Small pieces that several views use.
 
 import { h } from "./dom.js";
-import { sentence } from "./format.js";
+import { amount, brief, count, moment, sentence } from "./format.js";
 
 export const linkTo = (name) => `#${new URLSearchParams({ experiment: name })}`;
 
@@ -11,6 +11,8 @@ export const named = (name) => h("bdi", null, name);
 export const stateBadge = (state) => h("span.state", { "data-state": state }, sentence(state));
 
 export const swatch = (colour) => h("span.swatch", { "--colour": `var(${colour})` });
+
+export const armName = (name, colour) => h("div.arm", null, swatch(colour), named(name));
 
 export const card = (title, note, ...content) =>
   h("section.card", { key: title, "aria-label": title },
@@ -23,6 +25,32 @@ export const figure = (label, value, note, tone) =>
   h("div.figure", { key: label, "data-tone": tone },
     h("dt", null, label), h("dd.value", null, value), note && h("dd.note", null, note));
 
+/** A total that fits its place however large it is. The pointer shows all its digits. */
+export function large(number, fractional = false) {
+  const write = fractional ? amount : count;
+  return number == null ? "–" : h("span", { title: write(number) }, brief(number, write));
+}
+
+/** An interval and its estimate, on a scale from `min` to `max`. */
+export function interval([low, high], estimate, [min, max], write) {
+  const at = (rate) => Math.min(Math.max((rate - min) / (max - min || 1), 0), 1);
+  return h("div.interval", null,
+    h("span", null, write(low)),
+    h("div.track", { "--low": at(low), "--high": at(high), "--mean": at(estimate) }, h("span.unseen", null, " to ")),
+    h("span", null, write(high)));
+}
+
+export const revisionLine = ({ revision, at, action, changes, actor, reason }) =>
+  h("li.revision", { key: revision },
+    h("span.mark", { title: `Revision ${revision}` }, revision),
+    h("span", null, sentence(changes.join("; ") || action), reason && h("q", null, named(reason))),
+    h("span.note", null, actor && [named(actor), ", "], moment(at)));
+
+export function searchBox(noun, changed, value) {
+  const label = `Find an ${noun}`;
+  return h("input.search", { type: "search", value, placeholder: label, "aria-label": label, oninput: ({ target }) => changed(target.value) });
+}
+
 /** A cell that names its column, for narrow screens where the table has no heading. */
 export const cell = (label, ...content) => h("td.number", { "data-label": label }, content);
 
@@ -31,42 +59,3 @@ export const table = (headings, rows, props) =>
     h("thead", null, h("tr", null, headings.map(([text, kind]) =>
       h(kind ? `th.${kind}` : "th", { scope: "col" }, text)))),
     h("tbody", null, rows));
-
-/** A long list, narrowed by a search and shown a page at a time. */
-export class Shortlist {
-  #text = "";
-  #shown;
-
-  constructor(noun, pageSize, changed) {
-    Object.assign(this, { noun, pageSize, changed });
-    this.#shown = pageSize;
-  }
-
-  /** Gives the items to show, and what goes before and after them. */
-  of(items) {
-    const found = items.filter(({ name }) => name.toLowerCase().includes(this.#text));
-    return {
-      shown: found.slice(0, this.#shown),
-      search: items.length > this.pageSize && this.#search(),
-      more: found.length ? this.#more(found.length - this.#shown) : h("p.more", null, "No name matches."),
-    };
-  }
-
-  #search() {
-    const oninput = ({ target }) => {
-      this.#text = target.value.toLowerCase();
-      this.changed();
-    };
-    const label = `Find an ${this.noun}`;
-    return h("input.search", { type: "search", placeholder: label, "aria-label": label, oninput });
-  }
-
-  #more(hidden) {
-    const onclick = () => {
-      this.#shown += 100;
-      this.changed();
-    };
-    const label = hidden > 100 ? `Show 100 of ${hidden} more` : `Show ${hidden} more`;
-    return hidden > 0 && h("p.more", null, h("button", { onclick }, label));
-  }
-}

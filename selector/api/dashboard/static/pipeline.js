@@ -1,10 +1,12 @@
 // The health of the server and of the counting behind it.
 
+import { get, token } from "./api.js";
 import { h } from "./dom.js";
-import { count, duration, sentence } from "./format.js";
-import { card, figure } from "./parts.js";
+import { duration, sentence } from "./format.js";
+import { Poll } from "./live.js";
+import { card, figure, large } from "./parts.js";
 
-const BEHIND_S = 60;
+const FAULTS = { redis: "Redis away", worker_silent: "Worker away", counting_lag: "Counting behind", evaluator_lag: "Reports behind" };
 
 const OUTCOMES = {
   read: "Events read",
@@ -17,32 +19,55 @@ const OUTCOMES = {
   ignored: "Ignored",
 };
 
-/** The worst that can be said now: a tone, a word or two, and what it means if it is an outage. */
-export function condition(health, fault) {
-  if (fault?.wantsToken) return { tone: "plain", label: "Locked" };
-  if (fault?.code === "unreachable") {
-    return { tone: "bad", label: "Server away", outage: "The server does not answer. Trying again." };
-  }
-  if (health?.redis_fault) {
-    const serving = health.ready ? "Select goes on from its last snapshot." : "Select has no snapshot to serve from.";
-    return { tone: "bad", label: "Redis away", outage: `The counts cannot be read. ${serving}`, cause: health.redis_fault };
-  }
-  if (fault) return { tone: "bad", label: "Not updating", outage: sentence(fault.message) };
-  if (!health) return { tone: "plain", label: "Connecting" };
-  if (health.lag_s == null) return { tone: "warn", label: "Waiting for a worker" };
-  if (health.lag_s > BEHIND_S) return { tone: "warn", label: `${duration(health.lag_s)} behind` };
-  return { tone: "good", label: "Live" };
-}
+export class Pipeline {
+  #health = null;
+  #callerFor = null;
+  caller = null; // Whose token is in use.
+  poll = new Poll(() => this.#load());
 
-export function pipelineCard(health) {
-  if (!health) return null;
-  const { lag_s: lag, snapshot_age_s: age, accounting } = health;
-  const seconds = (value) => (value == null ? "–" : duration(value));
-  const outcomes = Object.entries(accounting ? OUTCOMES : {}).map(([outcome, label]) =>
-    figure(label, count(accounting[outcome]), null, outcome === "rejected" && accounting[outcome] ? "warn" : null));
-  return card("Pipeline", "For all experiments together",
-    h("dl.figures.small", null,
-      figure("Counting lag", seconds(lag), null, lag > BEHIND_S ? "warn" : null),
-      figure("Snapshot age", seconds(age), null, health.redis_fault ? "warn" : null),
-      outcomes));
+  async #load() {
+    this.#health = await get("health");
+    const bearer = token.get();
+    if (bearer === this.#callerFor) return;
+    this.#callerFor = bearer;
+    const { name, role } = await get("whoami").catch(() => ({}));
+    this.caller = [...new Set([name, role])].filter(Boolean).join(", ");
+  }
+
+  get faults() {
+    return this.#health?.faults ?? [];
+  }
+
+  /** The worst that can be said now: a tone, a word or two, and what it means if it is an outage. */
+  condition(pageFault) {
+    const health = this.#health;
+    if (this.poll.fault?.code === "unreachable") {
+      return { tone: "bad", label: "Server away", outage: "The server does not answer. Trying again." };
+    }
+    if (health?.redis_fault) {
+      const serving = health.ready ? "Select goes on from its last snapshot." : "Select has no snapshot to serve from.";
+      return { tone: "bad", label: FAULTS.redis, outage: `The counts cannot be read. ${serving}`, cause: health.redis_fault };
+    }
+    const fault = pageFault ?? (this.poll.fault?.wantsToken ? null : this.poll.fault);
+    if (fault) return { tone: "bad", label: "Not updating", outage: sentence(fault.message) };
+    if (!health) return { tone: "plain", label: "Connecting" };
+    if (this.faults.length) {
+      const outage = this.faults.map(({ message }) => sentence(message)).join(" ");
+      return { tone: "warn", label: FAULTS[this.faults[0].kind] ?? "Pipeline fault", outage };
+    }
+    return health.lag_s == null ? { tone: "warn", label: "Waiting for a worker" } : { tone: "good", label: "Live" };
+  }
+
+  view() {
+    if (!this.#health) return null;
+    const { lag_s: lag, evaluator_lag_s: reportLag, snapshot_age_s: age, accounting } = this.#health;
+    const time = (label, value, kind) =>
+      figure(label, value == null ? "–" : duration(value), null, this.faults.some((fault) => fault.kind === kind) ? "warn" : null);
+    const outcomes = Object.entries(accounting ? OUTCOMES : {}).map(([outcome, label]) =>
+      figure(label, large(accounting[outcome]), null, outcome === "rejected" && accounting[outcome] ? "warn" : null));
+    return card("Pipeline", "For all experiments together",
+      h("dl.figures.small", null,
+        time("Counting lag", lag, "counting_lag"), time("Report lag", reportLag, "evaluator_lag"), time("Snapshot age", age, "redis"),
+        outcomes));
+  }
 }

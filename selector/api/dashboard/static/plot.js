@@ -50,7 +50,7 @@ function release() {
   }
 }
 
-function layout({ x, y, hovermode }) {
+function layout({ x, y, ...more }) {
   const [line, family] = [cssColour("--line"), getComputedStyle(document.body).fontFamily];
   const axis = { fixedrange: true, zeroline: false, gridcolor: line, linecolor: line, automargin: true };
   return {
@@ -60,7 +60,6 @@ function layout({ x, y, hovermode }) {
     plot_bgcolor: "rgba(0,0,0,0)",
     showlegend: false,
     dragmode: false,
-    hovermode,
     hoverdistance: -1,
     hoverlabel: {
       namelength: -1,
@@ -70,5 +69,6 @@ function layout({ x, y, hovermode }) {
     },
     xaxis: { ...axis, showgrid: false, showline: true, tickangle: 0, ticklabelstandoff: 4, ...x },
     yaxis: { ...axis, ticklabelstandoff: 4, ...y },
+    ...more,
   };
 }
