@@ -29,9 +29,6 @@ import org.apache.kafka.streams.state.Stores;
 static final Duration WINDOW_AND_GRACE = Duration.ofSeconds(1800 + 600);
 static final ObjectReader EVENTS = new ObjectMapper().readerFor(Event.class);
 
-// Only to tell the benchmark when the work is done, and that it was done right.
-static volatile long read, impressions, clicks;
-
 @JsonIgnoreProperties(ignoreUnknown = true)
 record Event(@JsonProperty("decision_id") String id, String experiment, String arm) {
     static Event parse(byte[] json) {
@@ -58,6 +55,9 @@ record Seen(long sinceMs, boolean clicked, String arm) {
 }
 
 static class Joiner implements Processor<String, byte[], Void, Void> {
+    // Only to tell the benchmark when the work is done, and that it was done right.
+    static volatile long read, impressions, clicks;
+
     KeyValueStore<String, byte[]> decisions;
     KeyValueStore<String, Long> totals;
 
@@ -136,7 +136,7 @@ void main(String[] args) throws InterruptedException {
     new KafkaStreams(builder.build(), config).start();
 
     for (var told = ""; ; Thread.sleep(50)) {
-        var now = "read " + read + ", counted " + impressions + " " + clicks;
+        var now = "read " + Joiner.read + ", counted " + Joiner.impressions + " " + Joiner.clicks;
         if (!now.equals(told)) {
             IO.println(told = now);
         }
