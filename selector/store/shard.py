@@ -53,7 +53,12 @@ while at <= #ARGV[3] do
     local command, key, value
     command, key, value, at = struct.unpack('<sI4I4c0', ARGV[3], at)
     if command == 'ZADD' then
-        redis.call(command, KEYS[key], stamp, value)
+        local scored = {{}}
+        for member in value:gmatch('%d+') do
+            scored[#scored + 1] = stamp
+            scored[#scored + 1] = member
+        end
+        redis.call(command, KEYS[key], unpack(scored))
     elseif command == 'LTRIM' then
         redis.call(command, KEYS[key], value, -1)
     elseif command == 'DEL' then
@@ -201,7 +206,6 @@ class ShardStore:
 
     async def commit(self, old: Head, new: Head, update: Update) -> None:
         """All or nothing, and safe to repeat after a lost reply."""
-        changed = self._key("changed")
         writes: list[_Write] = [(self._key("cursor"), b"SET", update.watermarks)]
         if update.orphans is not None:
             writes.append((self._key("orphans"), b"SET", update.orphans))
@@ -215,7 +219,8 @@ class ShardStore:
                 if string:
                     writes.append((f"{self._tag}:{name}:{number}", b"APPEND", string))
                     appended.append(number)
-            writes.append((changed, b"ZADD", b"%d" % number))
+        for numbers in batched(update.rows, _KEYS_PER_CALL, strict=False):
+            writes.append((self._key("changed"), b"ZADD", b"%d " * len(numbers) % numbers))
         self._sizes = defaultdict(int)
         for number, length in zip(appended, await self._write(old, new, writes), strict=False):
             self._sizes[number] += length

@@ -32,7 +32,8 @@ from streams.health import AGGREGATOR, WorkerHealth
 
 _FETCH = {"max_partition_fetch_bytes": 4 * 2**20, "fetch_max_wait_ms": 500}  # Four full blocks.
 _BLOCKS_PER_ROUND = 200  # So that a backlog of small blocks is committed as it goes.
-_ROW_BYTES_PER_S = 10_000_000  # A budget for writes to Redis, which spaces large commits out.
+# Budgets for writes to Redis, which space large commits out.
+_ROW_BYTES_PER_S, _KEYS_PER_S = 10_000_000, 15_000
 _LONGEST_WAIT_S = 0.75  # Between commits, so that a click still counts within a second.
 _REPORT_S = 5  # Between updates of the lag: more often than Prometheus usually scrapes.
 
@@ -130,19 +131,19 @@ class Aggregator:
     async def _commit(self) -> float:
         """Returns when to commit next.
 
-        A commit costs by the rows that it adds, not by the events in them. Where many experiments
-        make many rows, waiting lets more events share each row.
+        A commit costs by the keys and rows that it writes, not by the events in them. Where many
+        experiments make many of those, waiting lets more events share each.
         """
-        written = 0
+        cost_s = 0.0
         for partition in self._uncommitted():
             shard = self._shards.pop(partition)
             before = shard.head.accounting
             sizes = await shard.commit()
-            written += sum(sizes.values())
+            cost_s += sum(sizes.values()) / _ROW_BYTES_PER_S + len(sizes) / _KEYS_PER_S
             self.on_commit(sizes.keys())
             self.health.count({name: n - before[name] for name, n in shard.head.accounting.items()})
             self._shards[partition] = shard  # Only now is it in step with Redis again.
-        return time.monotonic() + min(written / _ROW_BYTES_PER_S, _LONGEST_WAIT_S)
+        return time.monotonic() + min(cost_s, _LONGEST_WAIT_S)
 
     async def _report(self, cluster: Cluster, member: Member) -> None:
         offsets = {partition: shard.head.offset for partition, shard in self._shards.items()}

@@ -33,7 +33,7 @@ class Entry:
         # Of arms that took a retired one's position. What is older would be taken for that one's.
         self.since_ms = {
             self.arms[arm.name]: math.ceil(arm.since) * 1000 for arm in experiment.arms if arm.since
-        }
+        } or None
 
     @cached_property
     def rivals(self) -> dict[int, int]:
