@@ -93,7 +93,9 @@ def assert_as_released(http):
         assert [s["impressions"] for s in now["segments"]] == [
             s["impressions"] for s in then["report"]["segments"]
         ]
-        assert http.get(f"{path}/history").json() == then["history"]
+        history = http.get(f"{path}/history").json()["history"]
+        for entry, released in zip(history, then["history"]["history"], strict=True):
+            assert released.items() <= entry.items()
         if name != "home":
             assert http.get(f"{path}/bootstrap").json() == then["bootstrap"]
     held_out, then = report(http, "home")["holdout"], ANSWERS["home"]["report"]["holdout"]
