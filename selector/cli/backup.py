@@ -14,7 +14,7 @@ from selector.settings import Settings
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @json_option
-@with_settings(*KAFKA, *REDIS)
+@with_settings(*KAFKA, *REDIS, *INPUTS)
 def backup(settings: Settings, file: Path, as_json: bool) -> None:
     """Save definitions, templates, verdicts, history and counts to FILE. Nothing has to stop."""
     from selector.ops.backup.backup import back_up

@@ -10,13 +10,13 @@ from selector.cli.options import INPUTS, KAFKA, REDIS, TOKENS, with_settings
 from selector.errors import AdpickError
 from selector.settings import Settings
 
-# The topics, mappings and filters decide where POST /v1/events publishes.
-_TOPICS = [name for name in INPUTS if name.startswith(("impressions_", "clicks_"))]
+# The topics, mappings, filters and registry decide where POST /v1/events publishes.
+_TOPICS = [name for name in INPUTS if name not in ("start_from", "grace_s")]
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--host", default="127.0.0.1", help="Any but loopback needs both tokens.")
+@click.option("--host", default="127.0.0.1", help="Any but loopback needs tokens.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 takes a free port.")
 @click.option("--grpc-port", type=click.IntRange(1, 65535), help="Also serve select over gRPC.")
 @click.option("--workers", type=click.IntRange(1, 256), default=1, help="Processes; one a core.")
