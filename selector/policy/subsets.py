@@ -15,7 +15,8 @@ import numpy as np
 from selector.bandit.arrays import Floats, Ints
 from selector.bandit.matching import MAX_NODES, quadrature, win_chances
 
-_NEGLIGIBLE = 5e-10  # The chance that may be left out: half the tolerance in docs/policy.md.
+_FAR_ENOUGH = -math.log(5e-10)  # It leaves out half the tolerance in docs/policy.md.
+_DEPTHS = 64
 _MAX_STEPS = 2**17  # Sorting more would hold up one request for over 10 ms.
 _SORT_COST = 8  # Of sorting one step, in picks of one.
 _NEVER = 1e-30  # In place of a chance of 0, so that it can be divided by.
@@ -27,35 +28,38 @@ class SortedRates:
     def __init__(self, rates: Floats) -> None:
         self._rates = rates
         self._arms = len(rates)
-        self._depths: list[int] = []  # By the length of a list: the steps that it usually needs.
+        self._depths: list[int] = []  # Numbers of steps, after which the running product may stop.
         if rates.size <= _MAX_STEPS and (steps := _steps(*_distinct(rates))):
             self._owners, self._passes, self._weights = steps
-            fallen = -np.log(np.maximum(self._passes, 0.5)).cumsum()
-            needed = -1.2 * math.log(_NEGLIGIBLE) * self._arms / np.arange(1, self._arms + 1)
-            self._depths = (np.searchsorted(fallen, needed) + 1).tolist()
+            count = len(self._owners)
+            depths = np.geomspace(1, count, _DEPTHS).round().astype(int)
+            stretches = depths.searchsorted(np.arange(count), "right")
+            cells = self._owners * _DEPTHS + stretches
+            fallen = np.bincount(cells, -np.log(self._passes), self._arms * _DEPTHS)
+            # [arms, depths]: minus the log of the chance of passing an arm's steps so far.
+            self._fallen = fallen.reshape(-1, _DEPTHS).cumsum(axis=1)
+            self._depths = [*depths.tolist(), count]
 
     def wins(self, rows: Sequence[int]) -> list[float]:
+        """`rows` ascend."""
         if not self._depths:
             chances: list[float] = win_chances(self._rates.take(rows, axis=0)).tolist()
             return chances
-        steps = self._first_steps(rows)
-        passed = np.multiply.accumulate(self._passes[steps])
-        if not len(steps) or passed[-1] > _NEGLIGIBLE:
-            steps = self._all_steps(rows)
-            passed = np.multiply.accumulate(self._passes[steps])
-        passed *= self._weights[steps]
-        wins: list[float] = np.bincount(self._owners[steps], passed, self._arms).take(rows).tolist()
-        return wins
-
-    def _first_steps(self, rows: Sequence[int]) -> Ints:
-        """Those that the list should need. Picking them out is the faster way for a long list."""
-        depth = self._depths[len(rows) - 1]
-        if depth > _SORT_COST * len(rows) * self._rates.shape[1]:
-            return self._all_steps(rows)
-        eligible = bytearray(self._arms)
+        flags = bytearray(self._arms)
         for row in rows:
-            eligible[row] = True
-        return np.frombuffer(eligible, np.bool_)[self._owners[:depth]].nonzero()[0]
+            flags[row] = True
+        eligible = np.frombuffer(flags, np.bool_)
+        depth = self._depths[eligible.dot(self._fallen).searchsorted(_FAR_ENOUGH)]
+        if depth > _SORT_COST * len(rows) * self._rates.shape[1]:
+            steps = self._all_steps(rows)  # The faster way for a short list.
+        else:
+            steps = eligible.take(self._owners[:depth]).nonzero()[0]
+        passed = np.multiply.accumulate(self._passes.take(steps))
+        passed *= self._weights.take(steps)
+        wins: list[float] = np.bincount(self._owners.take(steps), passed, self._arms)[
+            eligible
+        ].tolist()
+        return wins
 
     def _all_steps(self, rows: Sequence[int]) -> Ints:
         steps = np.concatenate([self._steps_of[row] for row in rows])
