@@ -142,6 +142,14 @@ def test_what_is_not_a_request_or_is_too_large_is_refused(live, name):
     assert refusal(select_batch, live.grpc, many) == (Code.RESOURCE_EXHAUSTED, "too_large")
 
 
+def test_a_huge_context_is_refused_unparsed(live, name):
+    garbled = b"\x22\x80\x80\x80\x01" + b"\xff" * 2**21  # Field 4, which is no Struct.
+    assert refusal(call, live.grpc, "Select", garbled) == (Code.RESOURCE_EXHAUSTED, "too_large")
+    contexts = ({"x": "y" * 2**21}, {"x": "y"})
+    huge, small = select_batch(live.grpc, [{"experiment": name, "context": c} for c in contexts])
+    assert (huge.error.code, small.decision.context["x"]) == ("too_large", "y")
+
+
 def test_a_batch_keeps_its_order_with_errors_in_place(live, name):
     requests = [message({"experiment": name if n % 7 else "?", "unit": str(n)}) for n in range(200)]
     outcomes = select_batch(live.grpc, requests)

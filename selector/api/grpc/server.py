@@ -16,7 +16,7 @@ from grpc_reflection.v1alpha import reflection
 
 from selector.api.access import Caller, Tokens
 from selector.api.errors import public_error
-from selector.api.grpc.messages import ENTRY, SINGLE, parse
+from selector.api.grpc.messages import ENTRY, SINGLE, read_batch
 from selector.api.metrics import ServerMetrics
 from selector.api.proto import adpick_v1_pb2 as pb
 from selector.api.select_service import SelectService
@@ -80,20 +80,16 @@ class Servicer:
             try:
                 reply = await self._select(body, caller)
             except Exception as error:
-                reply = SINGLE.write(
-                    pb.SelectRequest(), self._metrics.count_error(public_error(error))
-                )
+                reply = SINGLE.write(body, self._metrics.count_error(public_error(error)))
             self._latency.observe(time.perf_counter() - started)
             await context.write(reply)
 
     async def _select(self, body: bytes, caller: Caller) -> bytes:
-        request = parse(pb.SelectRequest, body)
-        return SINGLE.write(request, await self._service.answer(SINGLE, request, caller))
+        return SINGLE.write(body, await self._service.answer(SINGLE, body, caller))
 
     async def _batch(self, body: bytes, caller: Caller) -> bytes:
         """When the deadline passes or the caller leaves, gRPC cancels it at its next pause."""
-        requests = parse(pb.SelectBatchRequest, body).requests
-        return b"".join(await self._service.answer_batch(ENTRY, requests, caller))
+        return b"".join(await self._service.answer_batch(ENTRY, read_batch(body), caller))
 
     def _authorization(self, context: Context) -> bytes | None:
         if self._tokens.guards("client"):  # Reading a call's metadata is slow.
