@@ -1,14 +1,11 @@
 """A select creates what a template allows, over HTTP and in the SDK alike."""
 
-import asyncio
 import itertools
 from functools import partial
 
 import pytest
 
 from selector.errors import AdpickError
-from selector.experiments.templates import Template
-from selector.kafka.control import ControlLog
 from tests.support.waiting import wait_for
 
 _numbers = itertools.count()
@@ -20,15 +17,8 @@ def template(live):
 
     def make(**fields):
         prefix = f"camp{next(_numbers)}-"
-
-        async def put():
-            async with ControlLog(live.stack.settings) as control:
-                await control.change_template(
-                    prefix, lambda _: Template(name=prefix, match=f"{prefix}*", **fields)
-                )
-
-        asyncio.run(put())
-        live.create(f"x{prefix}")
+        spec = {"match": f"{prefix}*", **fields}
+        live.stack.http.put(f"/v1/templates/{prefix}all", json=spec).raise_for_status()
         return prefix
 
     return make
@@ -94,3 +84,24 @@ def test_a_select_brings_back_nothing_that_an_operator_took_away(live, template,
     assert {choose(name, ["b", "c"]) for _ in range(20)} == {"c"}
     live.operate(name, "archive")
     wait_for(lambda: choose(name, ["d"]) == "archived")
+
+
+def test_a_deleted_experiment_is_gone_at_once_and_its_name_can_be_used_again(live, template):
+    name, http = template() + "bags", live.stack.http
+    live.create(name)
+    with live.client(refresh_s=3600) as client:
+        poll = partial(client._policies._update_all, [client._policies._entry(name)])
+        client.select(name)
+        live.operate(name, "archive")
+        http.delete(f"/v1/experiments/{name}").raise_for_status()
+        for code in ("archived", "unknown_experiment"):
+            poll()
+            with pytest.raises(AdpickError) as raised:
+                client.select(name)
+            assert raised.value.code == code
+        assert client.select(name, ["new"]).arm == "new"
+        wait_for(lambda: stored_arms(live, name) == ["new"])
+        live.operate(name, "archive")
+        poll()
+        with pytest.raises(AdpickError, match="archived"):
+            client.select(name)

@@ -55,7 +55,7 @@ def test_a_batch_keeps_its_order_and_puts_errors_in_place(http, name):
         ("POST", "/v1/select", b'{"experiment": "\xff"}', (400, "invalid")),
         ("POST", "/v1/select", b"", (400, "invalid")),
         ("GET", "/v1/select", b"", (405, "method_not_allowed")),
-        ("DELETE", "/v1/experiments/x", b"", (405, "method_not_allowed")),
+        ("DELETE", "/v1/policies", b"", (405, "method_not_allowed")),
         ("GET", "/v2/anything", b"", (404, "not_found")),
         ("GET", "/v1/experiments/nothing", b"", (404, "unknown_experiment")),
         ("GET", "/v1/experiments/nothing/history", b"", (404, "unknown_experiment")),
