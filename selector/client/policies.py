@@ -201,7 +201,7 @@ class PolicyCache:
             for name, entry in by_name.items():
                 entry.templated = name in templated
                 if entry.templated:
-                    entry.asked.update(arms.get(name, ()))
+                    entry.asked.update(entry.lacking(arms.get(name, ())))
                 if refusal := updates.refused.get(name):
                     entry.refusal = refusal.error()
                 elif name in arms or not entry.templated:
