@@ -23,6 +23,8 @@ DEFAULT = {
     "pbest": "pbest:run",
     "scale": "scale:run",
     "many-arms": "scale:many_arms",
+    "apply": "control:apply",
+    "history": "control:history",
     "idle": "idle:run",
     "http": "http_rate:run",
     "latency": "http_latency:run",

@@ -48,7 +48,7 @@ async def _load_checkpoint(
     state: ControlState, cluster: Cluster, partition: TopicPartition
 ) -> bool:
     start, end = await _bounds(cluster, partition)
-    parts: defaultdict[str, list[Kept]] = defaultdict(list)
+    parts: defaultdict[str | None, list[Kept]] = defaultdict(list)
     async with contextlib.aclosing(_read(cluster, partition, start, end)) as found:
         async for _, record in found:
             if isinstance(record, Kept):

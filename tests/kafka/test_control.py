@@ -21,6 +21,9 @@ from selector.kafka.publisher import Publisher
 from selector.kafka.topics import Topics
 from selector.store.store import Store
 from streams.evaluate.announcer import alert_of, mirror
+from tests.support.calls import act, counts, feed, report
+from tests.support.commands import adpick_json
+from tests.support.stack import running_stack
 
 
 def add_arm(name, arm):
@@ -199,3 +202,17 @@ async def test_lost_records_with_no_copy_in_redis_are_refused_and_not_half_read(
     with pytest.raises(Unavailable, match="has lost records"):
         async with ControlLog(settings):
             pass
+
+
+def test_counting_and_controls_go_on_after_a_restart_on_an_expired_topic(settings, tmp_path):
+    with running_stack(settings, tmp_path) as stack:
+        stack.http.put("/v1/experiments/x", json={"arms": ["a", "b"]}).raise_for_status()
+        act(stack.http, "x", "stop", winner="b").raise_for_status()
+        feed(stack.http, "x", a=(5, 2))
+        stack.worker.stop()
+    lose_records(settings)
+    with running_stack(settings, tmp_path) as stack:
+        feed(stack.http, "x", a=(1, 1))
+        assert act(stack.http, "x", "pin", arm="a").json()["revision"] == 3
+        assert (counts(stack.http, "x")["a"], report(stack.http, "x")["winner"]) == ((6, 3), "b")
+        assert adpick_json(settings, "doctor")["ok"]

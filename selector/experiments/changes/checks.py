@@ -1,6 +1,6 @@
 """What is wrong with a definition that has the right types. Each check yields all its faults."""
 
-import unicodedata
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -8,6 +8,8 @@ from selector.bandit.rules import BUILT_IN
 from selector.errors import InvalidFields
 from selector.experiments.experiment import Arm, Options
 from selector.limits import MAX_NAME_LENGTH
+
+_has_control_characters = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]").search  # Or surrogates.
 
 Faults = Iterator[tuple[str, str]]  # Each is a field, and a sentence about it.
 
@@ -115,7 +117,3 @@ def _start_faults(options: Options, arms: Sequence[Arm]) -> Iterator[str]:
             yield f"for this reward, the prior of arm {arm.name!r} takes `{total}`"
         elif (arm.prior.clicks or 0) > arm.prior.impressions:
             yield f"the prior of arm {arm.name!r} has more clicks than impressions"
-
-
-def _has_control_characters(text: str) -> bool:
-    return any(unicodedata.category(character) in ("Cc", "Cs") for character in text)

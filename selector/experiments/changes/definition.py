@@ -97,13 +97,19 @@ def _fields(value: Struct, base: type[Struct]) -> dict[str, Any]:
 def _merge(
     known: Sequence[Arm], listed: Sequence[Arm], now: float, room_bytes: int
 ) -> tuple[Arm, ...]:
-    """Known arms keep their places, because their counts are stored by position.
-
-    When room runs out, the arms that were retired first give up their places, then their payloads.
-    """
+    """Known arms keep their places, because their counts are stored by position."""
     unplaced = {arm.name: arm for arm in listed}
     arms = [_update(arm, unplaced.pop(arm.name, None), now) for arm in known]
-    new, spare = list(unplaced.values()), _spare_rows(arms, listed)
+    new = list(unplaced.values())
+    if len(arms) + len(new) <= MAX_ARMS and len(json.encode([arms, new])) <= room_bytes:
+        return (*arms, *new)
+    return _make_room(arms, new, _spare_rows(arms, listed), now, room_bytes)
+
+
+def _make_room(
+    arms: list[Arm], new: list[Arm], spare: list[int], now: float, room_bytes: int
+) -> tuple[Arm, ...]:
+    """The arms that were retired first give up their places, and then their payloads."""
     excess_bytes = _size([*arms, *new]) - room_bytes
     while new and spare and (len(arms) + len(new) > MAX_ARMS or excess_bytes > 0):
         old = arms[row := spare.pop()]
