@@ -29,11 +29,10 @@ def run(rig):
     busy = {phase: [f"busy-{phase}-{n}" for n in range(BUSY)] for phase in PHASES}
     quiet = {phase: [f"quiet-{phase}-{n}" for n in range(rig.size(200, 10))] for phase in PHASES}
     probes = dict.fromkeys(itertools.chain(*busy.values(), *quiet.values()), probe)
-    began = time.monotonic()
-    with rig.installation(crowd | probes, place=unmeasured) as adpick:
-        yield Figure(f"creating {len(crowd):,}", "s", [time.monotonic() - began], at_most=60)
+    with rig.installation(probes, place=unmeasured) as adpick:
         traffic = Traffic(adpick.settings, crowd)
         with measured(adpick.worker):
+            yield from _create(adpick, crowd)
             shown = _fill(adpick, traffic, crowd, probes)
             began = time.monotonic()
             with unmeasured(adpick.server), _steadily(_crowd_step(adpick, crowd), 0.1):
@@ -59,6 +58,19 @@ def many_arms(rig):
         traffic.flush()
         adpick.await_reported(traffic.sent)
     yield Figure("a worker, with 2,000 events a second", "% of a core", [used], at_most=20)
+
+
+def _create(adpick, crowd):
+    """As `adpick apply` does: over HTTP, a thousand at a time."""
+    with unmeasured(adpick.server) as server:
+        began, before = time.monotonic(), cpu_s(server)
+        for part in itertools.batched(crowd.items(), 1000, strict=False):
+            body = {"experiments": dict(part)}
+            reply = urllib3.request("PUT", f"{server.url}/v1/experiments", json=body, timeout=60)
+            check(reply.status == 200 and b'"error"' not in reply.data, reply.data[:500])
+        yield Figure(f"creating {len(crowd):,}", "s", [time.monotonic() - began], at_most=60)
+        yield Figure("creating them, in the server's CPU time", "s", [cpu_s(server) - before])
+    adpick.names += crowd
 
 
 def _fill(adpick, traffic, crowd, probes):
