@@ -22,6 +22,7 @@ BATCH_ARMS = 500  # A batch blocks the event loop, and this many arms take some 
 BYTES_PER_ARM = 8192  # Stored counts take as long again as one more arm for each so many bytes.
 _UNREAD_BYTES = 2**17  # What those that are taken over are assumed to have.
 _BUSY_NOTICES, _NOTICES_DECAY_S = 3.5, 1  # It is busy from about four notices a second.
+_REPORT_FIRST_S = 0.05  # A report that is due brings its belief, so the belief waits this long.
 _PATIENCE_S = 2  # A queue's share rises from its least to its most as its wait grows to this.
 _BURST_S = 0.5  # A share that has gone unused this long may be spent at once.
 _BACKLOG_SHARE = 0.125  # What is left of each share while counting needs the core.
@@ -111,7 +112,7 @@ class Schedule:
         self._entries[numbers] = entries
         busy = entries["notices"] > _BUSY_NOTICES
         belief_at = np.maximum(entries["belief_rests_until"], now)
-        belief_at[~busy & (entries["report_rests_until"] <= now)] += _PATIENCE_S / 2
+        belief_at[~busy & (entries["report_rests_until"] <= now)] += _REPORT_FIRST_S
         self._bring_forward(Queue.BUSY, numbers[busy], belief_at[busy])
         self._bring_forward(Queue.BELIEF, numbers[~busy], belief_at[~busy])
         self._bring_forward(Queue.REPORT, numbers, np.maximum(entries["report_rests_until"], now))

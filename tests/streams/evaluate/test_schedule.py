@@ -73,7 +73,7 @@ def test_when_reports_fall_behind_beliefs_go_ahead_and_the_sweep_gives_way(sched
     assert drain(schedule, Queue.BELIEF, NOW) == []
     assert schedule.take(Queue.REPORT, NOW).tolist() == [1]
     assert (schedule.urgency(Queue.SWEEP, NOW), schedule.urgency(Queue.SWEEP, NOW + 3)) == (1, 0)
-    assert drain(schedule, Queue.BELIEF, NOW + 3) == [[2]]
+    assert drain(schedule, Queue.BELIEF, NOW + 0.1) == [[2]]
     assert schedule.lag_s(NOW + 3) == 3
 
 
