@@ -178,14 +178,20 @@ class Schedule:
             noticed = numbers[self._due_at[Queue.REPORT, numbers] == entries["noticed_at"][numbers]]
             self._due_at[Queue.REPORT, noticed] = until
             self._bring_forward(Queue.BELIEF, noticed, now + rest_s)
+            if rest_s > REPORT_S:  # Beliefs would come no more often, so they wait for its reports.
+                self._rest_beliefs(numbers, until + rest_s)
         else:
-            entries["belief_rests_until"][numbers] = now + rest_s
-            self._due_at[queue, numbers] = np.maximum(self._due_at[queue, numbers], now + rest_s)
+            self._rest_beliefs(numbers, now + rest_s)
 
     def expect(self, number: int, watermark: float) -> None:
         """With no new counts, its report next changes at this watermark."""
         if self._entries["arms"][number] and not self._entries["archived"][number]:
             self._due_watermark[number] = watermark
+
+    def _rest_beliefs(self, numbers: Ints, until: float) -> None:
+        self._entries["belief_rests_until"][numbers] = until
+        for queue in (Queue.BUSY, Queue.BELIEF):
+            self._due_at[queue, numbers] = np.maximum(self._due_at[queue, numbers], until)
 
     def _holds(self, numbers: Ints) -> Flags:
         """Entry 0 is never an experiment's."""

@@ -81,7 +81,7 @@ def test_a_costly_experiment_rests_in_proportion(schedule):
     schedule.notice(np.array([1]), NOW)
     drain(schedule, Queue.REPORT, NOW, spent_s=0.2)
     schedule.notice(np.array([1]), NOW + 1)
-    assert schedule.first_due_at(Queue.REPORT) > NOW + 4
+    assert NOW + 4 < schedule.first_due_at(Queue.REPORT) < schedule.first_due_at(Queue.BELIEF)
 
 
 def test_an_archived_experiment_is_assessed_once_more_and_then_never(schedule):
