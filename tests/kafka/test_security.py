@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import subprocess
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import pytest
 import trustme
@@ -23,8 +23,11 @@ from selector.local.kafka import ApacheKafka
 from selector.local.ports import HOST, free_port
 from selector.local.redis import RedisServer
 from selector.ops.doctor.kafka import check_kafka
+from selector.settings import Settings
+from selector.store.connection import connect
 from tests.kafka.issuer import AUDIENCE, token_endpoint
 from tests.support.programs import program
+from tests.support.replicas import SERVICE, Sentinel
 from tests.support.services import fresh_settings, require_apache_kafka
 from tests.support.stack import running_stack
 from tests.support.waiting import eventually, wait_for
@@ -262,6 +265,20 @@ async def test_what_acls_deny_is_found_and_a_control_topic_beyond_repair_is_refu
         assert await eventually(denials) == [f"WRITE denied on the topic {topics.blocks}"]
         with pytest.raises(AdpickError, match=r"kept for ever.*--add-config retention\.ms=-1"):
             await cluster.create(topics.plan(4))
+
+
+async def test_sentinel_and_its_primary_are_reached_over_tls(redis_url_with, pems, tmp_path):
+    primary, port = urlsplit(redis_url_with()), free_port()
+    directives = [
+        *("port 0", f"tls-port {port}", "tls-replication yes", "tls-auth-clients no"),
+        *(f"tls-{part}-file {pems['server']}" for part in ("cert", "key")),
+        f"tls-ca-cert-file {pems['ca']}",
+        f"sentinel auth-pass {SERVICE} {REDIS_PASSWORD}",
+    ]
+    url = f"rediss+sentinel://:{primary.password}@{HOST}:{port}/{SERVICE}?{primary.query}"
+    with Sentinel(tmp_path / "sentinel", primary.port, *directives):
+        async with connect(Settings(redis=url), 60) as redis:
+            assert await redis.set("reached", 1)
 
 
 @pytest.mark.parametrize("mechanism", ["SCRAM-SHA-256", "OAUTHBEARER"])

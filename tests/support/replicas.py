@@ -50,24 +50,28 @@ def pair(folder):
 
 
 class Sentinel(Process):
-    def __init__(self, folder, primary, password):
-        self.port, path = free_port(), folder / "sentinel.conf"
+    def __init__(self, folder, primary_port, *directives):
+        path = folder / "sentinel.conf"
         folder.mkdir()
-        path.write_text(
-            f"bind {HOST}\nport {self.port}\nrequirepass {password}\n"
-            f"sentinel monitor {SERVICE} {HOST} {primary.port} 1\n"
-            f"sentinel down-after-milliseconds {SERVICE} 2000\n"
-            f"sentinel failover-timeout {SERVICE} 5000\n"
-        )
+        lines = [
+            f"bind {HOST}",
+            f"sentinel monitor {SERVICE} {HOST} {primary_port} 1",
+            f"sentinel down-after-milliseconds {SERVICE} 2000",
+            f"sentinel failover-timeout {SERVICE} 5000",
+            *directives,
+        ]
+        path.write_text("\n".join(lines))
         super().__init__("Sentinel", [redis_program(), str(path), "--sentinel"], folder)
 
     def is_ready(self):
-        return "+slave" in self.output()
+        return "+monitor" in self.output()
 
 
 @contextlib.contextmanager
 def sentinel_url(folder, primary):
     """Its first sentinel is down."""
-    with Sentinel(folder / "sentinel", primary, "watch") as sentinel:
-        hosts = f"{HOST}:{free_port()},{HOST}:{sentinel.port}"
+    port = free_port()
+    with Sentinel(folder / "watch", primary.port, f"port {port}", "requirepass watch") as sentinel:
+        wait_for(lambda: "+slave" in sentinel.output())
+        hosts = f"{HOST}:{free_port()},{HOST}:{port}"
         yield f"redis+sentinel://{hosts}/{SERVICE}?sentinel_password=watch"
