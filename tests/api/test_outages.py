@@ -6,8 +6,11 @@ import httpx
 import numpy as np
 
 from selector.bandit.belief import Belief
+from selector.kafka.control import ControlLog
 from selector.local.adpick import Server
+from selector.store.feed import Result
 from selector.store.store import Store
+from streams.evaluate.announcer import mirror
 from tests.support.calls import act, metric, refusal, select, served
 from tests.support.services import fresh_settings
 from tests.support.waiting import wait_for
@@ -16,8 +19,9 @@ from tests.support.waiting import wait_for
 async def teach(settings, *rates):
     """Stores a belief, as a worker would."""
     belief = Belief(np.array(rates)[:, None], np.zeros(len(rates), bool))
-    async with Store(settings) as store:
-        await store.publish_beliefs({"home": belief})
+    async with ControlLog(settings) as control, Store(settings) as store:
+        await mirror(control, store)
+        await store.save([Result(control.experiments["home"], belief)], await store.stamp())
 
 
 def favourite(http):

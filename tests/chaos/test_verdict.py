@@ -35,7 +35,8 @@ def decided_but_unevaluated(install):
 
 
 def verdicts(run):
-    return [each for each in run.messages(run.topics.control) if each.get("action") == "verdict"]
+    entries = [each.get("entry", {}) for each in run.messages(run.topics.control)]
+    return [each for each in entries if each.get("action") == "verdict"]
 
 
 def test_the_stopped_alert_survives_crashes_and_repeats_only_with_its_id(install):
