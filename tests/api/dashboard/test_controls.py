@@ -135,7 +135,7 @@ def test_the_page_says_what_is_in_force_when_controls_combine(page, http):
     change(page, "Pin c")
     expect(page.get_by_text("Pinned to c.", exact=True)).to_be_visible()
     button(page, "Resume").click()
-    expect(effect(page)).to_contain_text("c100.0% → 100.0%")
+    expect(effect(page)).to_contain_text("All traffic goes to 'c' until it is unpinned.")
 
 
 def test_a_waiting_verdict_is_promoted_with_the_certainty_that_decided_it(page, http):

@@ -5,7 +5,7 @@ import { asOperator } from "./access.js";
 import { experimentPath, get } from "./api.js";
 import { Dialog, field, input, toast } from "./dialog.js";
 import { h } from "./dom.js";
-import { count, percent, plural, sentence, span } from "./format.js";
+import { count, duration, percent, plural, sentence } from "./format.js";
 import { refresh } from "./live.js";
 import { named, revisionLine } from "./parts.js";
 
@@ -105,24 +105,26 @@ class Proposal {
   }
 }
 
-function effect({ changes, in_force: inForce, spans = [], warnings = [] }, report) {
+function effect({ changes, in_force: inForce, spans, warnings }, report) {
   return h("section.effect", { "aria-label": "What this will do", "aria-live": "polite" },
     h("h3", null, "What this will do"),
     h("ul", null, (changes.length ? changes : ["nothing: it is so already"]).map((line) => h("li", null, sentence(line)))),
-    spans?.map(spanLine),
-    warnings?.map((warning) => h("p", { "data-tone": "warn" }, sentence(warning))),
-    inForce && h("p", null, sentence(inForce.summary)),
-    inForce?.shares && shifts(report.arms, inForce.shares));
+    spans.map(spanLine),
+    warnings.map((warning) => h("p", { "data-tone": "warn" }, sentence(warning))),
+    h("p", null, sentence(inForce.summary)),
+    // The shares come from today's evidence, which a span is about to change.
+    inForce.shares && !spans.length && shifts(report.arms, inForce.shares));
 }
 
 const spanLine = ({ from, to, impressions, clicks }) =>
-  h("p", null, h("strong", null, span(from, to)), h("br"),
-    impressions == null ? "Its counts cannot be read now." : `${plural(impressions, "impression")} and ${plural(clicks, "click")}`);
+  h("p", null, `That is ${duration(to - from)}`,
+    impressions == null ? ". Its counts cannot be read now." : `, with ${plural(impressions, "impression")} and ${plural(clicks, "click")}.`);
 
-/** The arms whose traffic is largest, now or afterwards. */
+/** The arms whose traffic is largest, now or afterwards, if any of it moves. */
 function shifts(arms, shares) {
   const now = new Map(arms.map(({ name, probability }) => [name, probability]));
   const rows = Object.entries(shares).map(([name, after]) => ({ name, before: now.get(name) ?? 0, after }));
+  if (rows.every(({ before, after }) => percent(before) === percent(after))) return null;
   const size = ({ before, after }) => Math.max(before, after);
   const shown = rows.length > LISTED ? rows.toSorted((a, b) => size(b) - size(a)).slice(0, LISTED) : rows;
   return h("ul.shifts", { "aria-label": "Traffic" },
