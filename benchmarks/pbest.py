@@ -16,6 +16,7 @@ from selector.analysis.learning import beliefs, decide
 from selector.analysis.report import assess
 from selector.store.aggregates import tallies
 from selector.store.beliefs import encode_beliefs
+from streams.app import tune_memory
 from streams.evaluate.schedule import BATCH_ARMS, BYTES_PER_ARM
 
 ARMS = 10
@@ -24,6 +25,7 @@ LOOK_S = 0.1
 
 
 def run(rig):
+    tune_memory()  # As the worker does, for what is assessed in this process.
     experiments = many(rig.size(1000, 20), ARMS, practical_difference=0.05)
     with rig.installation(experiments) as adpick, measured(adpick.worker):
         traffic = Traffic(adpick.settings, experiments)

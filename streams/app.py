@@ -7,6 +7,8 @@ import signal
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+import numpy as np
+
 from selector.experiments.experiment import Experiment
 from selector.kafka.control import ControlLog
 from selector.kafka.publisher import Publisher
@@ -33,6 +35,7 @@ Job = Callable[[], Awaitable[None]]
 
 _ANNOUNCE_S = 0.1  # The announcer looks only in memory, so it can look often.
 _TIDY_S = 1  # A template is looked at only ten times in its `idle_s`.
+_LARGEST_REUSED_BYTES = 16 * 2**20
 
 
 async def run_worker(settings: Settings, host: str, port: int | None) -> None:
@@ -47,15 +50,23 @@ async def run_worker(settings: Settings, host: str, port: int | None) -> None:
     ):
         stages = [health.supervise(*each) for each in _jobs(settings, store, publisher, health)]
         tasks = [asyncio.ensure_future(each) for each in (stopped.wait(), *stages)]
-        # A round makes tens of thousands of short-lived objects, and none of them in a cycle.
-        gc.freeze()
-        gc.set_threshold(30_000, 3, 3)
+        tune_memory()
         try:
             await next(asyncio.as_completed(tasks))
         finally:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def tune_memory() -> None:
+    """For rounds and batches, which make much that lives only for a moment."""
+    # A round makes tens of thousands of objects, and none of them in a cycle.
+    gc.freeze()
+    gc.set_threshold(30_000, 3, 3)
+    # glibc gives freed memory back to the kernel, and each batch then faults it in again. Once it
+    # has freed a block, it keeps up to twice that much: the dynamic threshold of mallopt(3).
+    np.empty(_LARGEST_REUSED_BYTES, np.uint8)
 
 
 def _jobs(
