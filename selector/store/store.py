@@ -1,12 +1,11 @@
 """Redis as the rest of adpick sees it. Every method raises `Unavailable` if Redis cannot answer."""
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import batched
 from typing import Self
 
-from selector.bandit.belief import Belief
 from selector.bandit.counts.tally import Tally
 from selector.experiments.experiment import Experiment
 from selector.settings import Settings
@@ -85,10 +84,6 @@ class Store:
         """Leaves out any that is of an older revision, or older counts, than what is stored."""
         with redis_errors(self._settings):
             await self._feed.save(results, read_at)
-
-    async def publish_beliefs(self, beliefs: Mapping[str, Belief]) -> None:
-        known = {each.name: each for each in (await self.read_feed(0)).experiments}
-        await self.save([Result(known[n], each) for n, each in beliefs.items()], await self.stamp())
 
     async def summaries(self, names: Sequence[str]) -> list[bytes | None]:
         with redis_errors(self._settings):
