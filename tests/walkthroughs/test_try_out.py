@@ -82,8 +82,9 @@ def test_a_sample_finds_a_wrong_mapping_and_writes_nothing(theirs, admin):
 
     sample, found = checks(clicks_map="decision_id=request_id")
     assert sample["join_rate"] == 0 and "same decision_id" in found["join"]["fix"]
-    _, found = checks(impressions_map=FORMAT["impressions_map"].replace("ext.model", "model"))
-    assert "no arm at model" in found["parse"]["detail"]
+    wrong = {"impressions_map": FORMAT["impressions_map"].replace("ext.model", "model")}
+    told = adpick(theirs.model_copy(update=wrong), "doctor", "--sample", 1000, "--json", fails=True)
+    assert "no arm at model" in told
 
     groups = admin.list_consumer_groups().result(TIMEOUT_S).valid
     names = [*admin.list_topics(timeout=TIMEOUT_S).topics, *(group.group_id for group in groups)]
