@@ -2,7 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
+# The tests start hundreds of processes, and without bytecode each would compile the source again.
+PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 
 .PHONY: demo dev up quick test chaos bench lint constraints proto
 

@@ -23,6 +23,9 @@ hypothesis.settings.load_profile("seeded")
 for name in Settings.model_fields:
     os.environ.pop(f"ADPICK_{name.upper()}", None)
 
+# A test's broker is short-lived, so the JVM's optimising compiler would only take the CPU.
+os.environ.setdefault("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1")
+
 # Parallel runners take ports of their own: one that is free now may be another's, between restarts.
 if runner := os.environ.get("PYTEST_XDIST_WORKER"):
     count, own = int(os.environ["PYTEST_XDIST_WORKER_COUNT"]), int(runner.removeprefix("gw"))

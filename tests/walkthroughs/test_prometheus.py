@@ -101,6 +101,8 @@ def test_a_winner_that_breaches_a_guardrail_raises_that_rule_and_the_reopening(t
     rates = {"a": 0.1, "b": 0.02}
     team.send(*team.traffic(minutes(0, 5), SPLIT, rates, outcomes={"ms": 40}))
     team.report_when(state="stopped", winner="a")
+    # Or the control would win at once, and the verdict would no longer stand reopened.
+    team.apply(arms=list(SPLIT), control="b", stop_threshold=None, **guarded)
 
     impressions, clicks = team.traffic(minutes(5, 15), SPLIT, rates)
     slow = [each | {"outcomes": {"ms": 400 if each["arm"] == "a" else 40}} for each in impressions]
