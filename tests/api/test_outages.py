@@ -16,12 +16,18 @@ from tests.support.services import fresh_settings
 from tests.support.waiting import wait_for
 
 
-async def teach(settings, *rates):
-    """Stores a belief, as a worker would."""
-    belief = Belief(np.array(rates)[:, None], np.zeros(len(rates), bool))
+async def mirrored(settings):
     async with ControlLog(settings) as control, Store(settings) as store:
         await mirror(control, store)
-        await store.save([Result(control.experiments["home"], belief)], await store.stamp())
+        return control.experiments["home"]
+
+
+async def teach(settings, *rates, home=None):
+    """Stores a belief, as a worker would. Given the experiment, it needs no Kafka."""
+    belief = Belief(np.array(rates)[:, None], np.zeros(len(rates), bool))
+    home = home or await mirrored(settings)
+    async with Store(settings) as store:
+        await store.save([Result(home, belief)], await store.stamp())
 
 
 def favourite(http):
@@ -69,12 +75,13 @@ async def test_select_outlasts_kafka_and_events_are_not_accepted_without_it(
     with Server(settings, tmp_path) as server, connect(server) as http:
         wait_for(lambda: http.put("/v1/experiments/home", json={"arms": ["a", "b"]}).is_success)
         assert http.post("/v1/events", json=events).status_code == 202
+        home = await mirrored(settings)
 
         own_kafka.signal(signal.SIGSTOP)
         with ThreadPoolExecutor() as pool:
             posted = pool.submit(http.post, "/v1/events", json=events)
             paused = pool.submit(act, http, "home", "pause")
-            await teach(settings, 0.1, 0.2)
+            await teach(settings, 0.1, 0.2, home=home)
             wait_for(lambda: favourite(http) == "b")
             assert refusal(posted.result()) == refusal(paused.result()) == (503, "unavailable")
 
