@@ -80,3 +80,12 @@ def test_an_arm_starts_from_borrowed_evidence_but_must_earn_a_verdict(start):
 def test_an_heir_that_is_unlike_its_parent_is_judged_on_its_own():
     heir = with_third_arm(500, 2, inherits=Inherits(arm="b", weight=1)).report.arms[2]
     assert heir.posterior.mean < 0.008 and heir.probability < 0.01
+
+
+def test_a_lift_is_given_over_an_arm_that_can_still_win():
+    shown = np.full((10, 3), 10_000)
+    tally, hides = tally_of(shown, [[120, 150, 100]] * 10), tally_of(shown, [[50, 100, 50]] * 10)
+    tally = replace(tally, outcomes=tally.outcomes | {"hide": hides.outcomes["value"]})
+    experiment = msgspec.structs.replace(experiment_of(3), options=GUARDED.options)
+    lift = assess_one(experiment, tally, LATER).report.lift
+    assert (lift.arm, lift.over) == ("a", "c")

@@ -8,7 +8,8 @@ import numpy as np
 from selector.analysis.learning import beliefs, decide
 from selector.analysis.report.arms import ArmTable
 from selector.analysis.report.lifts import Lifts, holdouts
-from selector.analysis.report.schema import ArmReport, Report, State
+from selector.analysis.report.schema import Report
+from selector.analysis.report.summary import state_of
 from selector.analysis.report.traffic import traffic
 from selector.analysis.report.verdicts import Verdicts
 from selector.analysis.report.warnings import find_warnings
@@ -60,7 +61,7 @@ def assess(
         report = Report(
             name=experiment.name,
             revision=experiment.revision,
-            state=_state(experiment, arms),
+            state=state_of(experiment, any(arm.measuring for arm in arms)),
             winner=final.winner if final else None,
             stop_reason=final.reason if final else None,
             arms=arms,
@@ -102,16 +103,6 @@ def _next_change(decision: Decision) -> Floats:
     return np.asarray(
         np.min(moments, axis=(0, 2), where=np.greater(moments, watermark), initial=np.inf)
     )
-
-
-def _state(experiment: Experiment, arms: list[ArmReport]) -> State:
-    if experiment.archived:
-        return "archived"
-    if experiment.verdict and experiment.verdict.promoted:
-        return "stopped"
-    if experiment.paused_shares is not None:
-        return "paused"
-    return "measuring" if any(arm.measuring for arm in arms) else "running"
 
 
 def _segments(experiment: Experiment, tally: Tally, member: int, belief: Belief) -> list[Segment]:
