@@ -1,6 +1,6 @@
 """Templates: experiments and arms that come with their traffic, and go when it ends."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -66,7 +66,7 @@ def lacks(current: Experiment | None, arms: Sequence[str]) -> bool:
 def adopted(
     template: Template, current: Experiment | None, name: str, arms: Sequence[str], now: float
 ) -> Experiment:
-    """With these arms too. What an operator retired or archived stays so."""
+    """With these arms too. What an operator retired, archived or stopped stays so."""
     if current is None:
         control = template.options.control
         names = dict.fromkeys([*([] if control is None else [str(control)]), *arms])
@@ -85,7 +85,16 @@ def adopted(
             "quota",
         )
     experiment = apply_spec(current, name, spec, now, set())
-    return experiment if current else replace(experiment, template=template.name)
+    if current is None:
+        return replace(experiment, template=template.name)
+    named = current.verdict is not None and not current.verdict.watched
+    return replace(experiment, verdict=current.verdict) if named else experiment
+
+
+def retired_for_good(experiment: Experiment, names: Collection[str]) -> Experiment:
+    """Traffic no longer brings these arms back, if it was idleness that retired them."""
+    arms = (replace(arm, idle=False) if arm.name in names else arm for arm in experiment.arms)
+    return replace(experiment, arms=tuple(arms)) if names else experiment
 
 
 def without_idle(

@@ -7,6 +7,7 @@ from itertools import batched
 
 from selector.errors import StaleRevision
 from selector.experiments.experiment import Experiment
+from selector.experiments.patterns import matcher
 from selector.experiments.templates import without_idle
 from selector.kafka.control import ControlLog
 
@@ -30,6 +31,7 @@ class IdleSweep:
             for name, template in self._control.templates.items()
             if template.idle_s and now >= self._swept_at.get(name, 0) + template.idle_s / _LOOKS
         }
+        patterns = {name: self._control.templates[name].match for name in due}
         everything = list(self._control.experiments.values()) if due else []
         old = (
             each
@@ -37,6 +39,8 @@ class IdleSweep:
             if each.template in due
             and each.created_at <= now - due[each.template]
             and (each.idle or not each.archived)
+            # A template's name can be used again, for another pattern and by another token.
+            and matcher(patterns[each.template])(each.name)
         )
         for batch in batched(old, _BATCH, strict=False):
             pairs = zip(batch, await self._last_shown(batch), strict=True)

@@ -1,11 +1,15 @@
+from types import SimpleNamespace
+
 import msgspec
 import pytest
 
+from selector.api.http.routes.definitions import Patch, edit
 from selector.errors import TooLarge
 from selector.experiments import changes
 from selector.experiments.delta import difference, with_difference
-from selector.experiments.experiment import Options, Spec
+from selector.experiments.experiment import Options, Spec, Verdict
 from selector.experiments.templates import Template, adopted, best_match, without_idle
+from selector.kafka.idle import IdleSweep
 
 CAMPS = Template(name="camps", match="camp-*", options=Options(control="house"), max_arms=4)
 
@@ -51,6 +55,42 @@ def test_traffic_undoes_only_what_idleness_did():
     spec = changes.patched(both := campaign("a", "b"), {}, (), {"b"})
     retired = changes.apply_spec(both, "camp-1", spec, 1, set())
     assert adopted(CAMPS, retired, "camp-1", ["b"], 2) == retired
+
+
+def test_an_arm_that_traffic_adds_reopens_a_verdict_unless_an_operator_named_the_winner():
+    named = changes.stop(campaign("a"), "a", 1)
+    after = adopted(CAMPS, named, "camp-1", ["b"], 2)
+    assert live(after) == ["house", "a", "b"] and after.verdict == named.verdict
+    automatic = msgspec.structs.replace(named, verdict=Verdict(winner="a", reason="pbest", at=1))
+    assert adopted(CAMPS, automatic, "camp-1", ["b"], 2).verdict is None
+
+
+async def test_an_idle_arm_that_an_operator_retires_does_not_come_back():
+    tidied = without_idle(campaign("a", "b"), 100, [0, 950, 850], 1000)
+
+    async def upsert(define):
+        return define(tidied)
+
+    change = SimpleNamespace(request=SimpleNamespace(name="camp-1"), upsert=upsert)
+    retired = await edit.fn(change, Patch(retire_arms=["b"]), None)
+    assert changes.describe(tidied, retired) == ["retired arm 'b' for good"]
+    assert live(adopted(CAMPS, retired, "camp-1", ["b"], 1001)) == ["house", "a"]
+
+
+@pytest.mark.parametrize(("match", "swept"), [("camp-*", ["camp-1"]), ("eu-*", [])])
+async def test_a_template_sweeps_no_experiment_outside_its_pattern(match, swept):
+    changed = []
+
+    async def change(name, *_):
+        changed.append(name)
+
+    async def never_shown(experiments):
+        return [[] for _ in experiments]
+
+    templates = {CAMPS.name: Template(name=CAMPS.name, match=match, idle_s=100)}
+    log = SimpleNamespace(templates=templates, experiments={"camp-1": campaign("a")}, change=change)
+    await IdleSweep(log, never_shown).step(1000)
+    assert changed == swept
 
 
 def test_a_year_of_daily_retrains_fits_an_experiment_with_features():

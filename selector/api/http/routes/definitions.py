@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
 from litestar import delete, patch, put
@@ -26,6 +26,7 @@ from selector.errors import AdpickError, Conflict, ErrorReply, Problem, Unavaila
 from selector.experiments import changes
 from selector.experiments.changes.round_trip import Definition, read_spec
 from selector.experiments.experiment import ArmSpec, Experiment, Name, Options, Spec
+from selector.experiments.templates import retired_for_good
 from selector.limits import MAX_ARMS, MAX_DEFINITIONS
 
 _ARMS = Meta(max_length=MAX_ARMS)
@@ -111,7 +112,7 @@ async def edit(
         current = existing(current, change.request.name)
         return changes.patched(current, options, json.add_arms, retired)
 
-    return await _define(change, reporter, spec)
+    return await _define(change, reporter, spec, retired)
 
 
 @delete(EXPERIMENT, action="delete", **changing("admin"))
@@ -121,7 +122,10 @@ async def remove(change: Inject[Change], json: Inject[Nothing]) -> ChangeResult:
 
 
 async def _define(
-    change: Change, reporter: Reporter, spec_for: Callable[[Experiment | None], Spec]
+    change: Change,
+    reporter: Reporter,
+    spec_for: Callable[[Experiment | None], Spec],
+    retired: Collection[str] = (),
 ) -> ChangeResult:
     """An arm is taken to have data, unless that bars the change and Redis says that it has none."""
     name, empty = change.request.name, set[str]()
@@ -132,7 +136,8 @@ async def _define(
         spec = spec_for(current)
         replaced = changes.replaced_models(current, spec) if current else set()
         remodelled = current if replaced else None
-        return changes.apply_spec(current, name, spec, time.time(), replaced - empty)
+        applied = changes.apply_spec(current, name, spec, time.time(), replaced - empty)
+        return retired_for_good(applied, retired)
 
     try:
         return await change.upsert(defined)
