@@ -71,6 +71,9 @@ async def replay(
     done, arms = Replayed(name, log.size, log.clicks, len(log.arms)), list(log.arms)
     async with ControlLog(settings) as control, Publisher(settings) as publisher:
         known = control.experiments.get(name)
+        # The join still remembers the ids that were sent to a deleted experiment of this name.
+        gone = [each.number for each in control.deleted.values() if each.name == name]
+        scope = f"{name}:{gone[-1]}" if gone else name
         done.created, earlier = known is None, known.replays if known else {}
         for stretch in stretches(log, earlier):
             times, ts = log.times(stretch.rows), None
@@ -87,7 +90,7 @@ async def replay(
                 done.duplicate += len(part) * (key in earlier)
                 for batch in split(part, _BATCH_ROWS):
                     stamps = _stamps(log.rows(batch)["time"], times, ts, window_s)
-                    await publisher.events(*_events(log, name, stretch, batch, stamps))
+                    await publisher.events(*_events(log, name, scope, stretch, batch, stamps))
                     advance(len(batch))
     done.unrelated = bool(earlier) and done.new == log.size
     return done
@@ -155,13 +158,13 @@ def _stamps(times: Floats, ends: tuple[float, float], ts: float, window_s: float
 
 
 def _events(
-    log: ClickLog, name: str, stretch: Stretch, span: range, stamps: Floats
+    log: ClickLog, name: str, scope: str, stretch: Stretch, span: range, stamps: Floats
 ) -> tuple[list[bytes], list[bytes]]:
     rows, arms, encode = log.rows(span), list(log.arms), msgspec.json.encode
-    prefix = xxhash.xxh3_128_hexdigest(f"{stretch.digest}:{name}".encode())[:24]
-    ids, scope = [f"{prefix}-{row}" for row in span], xxhash.xxh3_64_hexdigest(name.encode())
+    prefix = xxhash.xxh3_128_hexdigest(f"{stretch.digest}:{scope}".encode())[:24]
+    ids, own = [f"{prefix}-{row}" for row in span], xxhash.xxh3_64_hexdigest(scope.encode())
     for at in np.flatnonzero(rows["decision_id"].any(axis=1) & stretch.own_ids):
-        ids[at] = f"{scope}-{rows['decision_id'][at].tobytes().hex()}"
+        ids[at] = f"{own}-{rows['decision_id'][at].tobytes().hex()}"
     shown = zip(ids, rows["arm"].tolist(), stamps.tolist(), strict=True)
     return (
         [encode(Impression(id_, name, arms[arm], ts)) for id_, arm, ts in shown],

@@ -6,7 +6,7 @@ import types
 import pytest
 from msgspec.structs import replace
 
-from selector.experiments.changes import apply_spec
+from selector.experiments.changes import apply_spec, controls
 from selector.experiments.experiment import Spec
 from selector.kafka.control import ControlLog
 from selector.offline.tables.reader import ReadOptions
@@ -161,3 +161,16 @@ def test_a_replay_adds_no_arm_to_an_existing_experiment(adpick, saved, settings)
     before = asyncio.run(create())
     assert "lacks 1 of the log's arms: ['2']" in adpick.refusal(*command(settings, saved(LOG)))
     assert experiments(settings) == {"shop": before}
+
+
+def test_a_log_gets_new_ids_once_its_experiment_has_been_deleted(replay, settings):
+    async def delete():
+        async with ControlLog(settings) as control:
+            await control.change("shop", "archive", lambda each: replace(each, archived=True))
+            await control.change("shop", "delete", controls.delete)
+
+    _, first = replay(LOG)
+    asyncio.run(delete())
+    done, second = replay(LOG)
+    assert done.new == 300 and replay(LOG)[1] == second
+    assert not {each["decision_id"] for each in first} & {each["decision_id"] for each in second}

@@ -212,3 +212,13 @@ def test_sums_are_exact_up_to_the_most_that_an_arm_may_earn_and_refused_past_it(
     shard.send(*events[0])
     with pytest.raises(TooLarge, match="larger unit"):
         shard.rows.tallies(shard.experiments[1], NOW)
+
+
+def test_impressions_whose_clicks_have_not_come_hardly_weigh_on_their_context():
+    shard = MemoryShard(features=(Feature(name="page", categories=("old", "new")),))
+    old = [impression(f"o{n}", NOW, context={"page": "old"}) for n in range(200)]
+    send_history(shard, [*old, *(click(f"o{n}", NOW) for n in range(49))])
+    young = [impression(f"n{n}", NOW + 60, context={"page": "new"}) for n in range(200)]
+    send_history(shard, young)
+    total, in_old, in_new = shard.tally.xx[0, 0, 0, :3]
+    assert total == pytest.approx(400) and in_new / in_old == pytest.approx(1 / 50)

@@ -12,6 +12,7 @@ from scipy.sparse import csc_array
 
 from selector.bandit.arrays import Floats, Ints
 from selector.bandit.contextual import features
+from selector.bandit.contextual.maturity import maturity_weights
 from selector.bandit.counts.bootstrap import moment_count, weights
 from selector.bandit.counts.periods import COARSE_BUCKETS, PAIR_BUCKETS
 from selector.bandit.counts.tally import CLICK, VALUE, OutcomeCounts, Pairs, Tally
@@ -116,7 +117,8 @@ class Tables:
         options, found = self.experiments[0].options, []
         reward = table.label(Kind.OUTCOME, options.outcome_names.index(options.reward))
         sizes, kept = moment_count(features.width(options.features)), self._remembered()
-        for label, size in zip((table.label(Kind.IMPRESSIONS), reward), sizes, strict=True):
+        labels, factors = (table.label(Kind.IMPRESSIONS), reward), (self._matured(kept), kept)
+        for label, size, kept in zip(labels, sizes, factors, strict=True):
             places, shape = _labelled(self.dense, label), (len(self.experiments), self.arms, size)
             rows = self.dense.take(places)
             cells = self._arm_of(rows) * size + table.groups(rows)
@@ -126,15 +128,31 @@ class Tables:
             )
         return found[0], found[1] / VALUE_SCALE
 
-    def _remembered(self) -> Floats | Ints:
+    @cached_property
+    def _buckets(self) -> Spans:
+        return Spans.covering(self.dense).buckets(COARSE_BUCKETS, self.experiments[0].cuts)
+
+    def _remembered(self) -> Floats:
         """Each dense row's weight under exponential forgetting, by age from the newest bucket."""
-        first = self.experiments[0]
-        if not first.options.half_life_s:
-            return np.ones(len(self.dense), np.int64)
-        buckets = Spans.covering(self.dense).buckets(COARSE_BUCKETS, first.cuts)
+        half_life_s = self.experiments[0].options.half_life_s
+        if not half_life_s or not len(self.dense):
+            return np.ones(len(self.dense))
+        buckets = self._buckets
         middles = (buckets.starts + buckets.ends) / 2
         newest = middles[np.searchsorted(buckets.members, buckets.members, side="right") - 1]
-        return np.asarray(np.exp2((middles - newest) / first.options.half_life_s)[buckets.of_rows])
+        return np.asarray(np.exp2((middles - newest) / half_life_s)[buckets.of_rows])
+
+    def _matured(self, kept: Floats) -> Floats:
+        """The same, times `maturity_weights`. A row of group 0 begins with the plain total."""
+        if not len(self.dense):
+            return kept
+        buckets, dense = self._buckets, self.dense
+        at = table.members(dense), buckets.places[buckets.of_rows], table.positions(dense)
+        totals = np.zeros((2, len(self.experiments), int(buckets.places.max()) + 1, self.arms))
+        labels = table.label(Kind.IMPRESSIONS), table.label(Kind.OUTCOME)
+        for total, label, scale in zip(totals, labels, (1, VALUE_SCALE), strict=True):
+            np.add.at(total, at, kept * dense["sums"][:, 0] * (dense["label"] == label) / scale)
+        return np.asarray(kept * maturity_weights(totals[0], totals[1].sum(axis=-1))[at])
 
     def _pairs(self, number: int) -> Pairs | None:
         rows = self.others.compress(table.kinds(self.others) == Kind.PAIR)

@@ -37,7 +37,8 @@ class ContextualService:
         options = Options(features=features, **asdict(world.rules))
         arms = tuple(Arm(name=str(row), added_at=0) for row in range(world.rates.shape[1]))
         self.experiment = Experiment(name="simulated", options=options, arms=arms, created_at=0)
-        self.counter = Counter(len(arms), width(features), options.replicates)
+        period_s = world.batch / world.requests_per_s
+        self.counter = Counter(len(arms), width(features), options.replicates, period_s)
         self._encoded = world.encoded[:, : width(features)]
 
     def belief(self) -> Belief:
