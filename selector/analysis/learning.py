@@ -45,10 +45,12 @@ def beliefs(experiments: Sequence[Experiment], decision: Decision) -> list[Belie
 def _models(experiment: Experiment, decision: Decision, member: int) -> Floats | None:
     """Impressions count by their time effects here too, or a new arm would pay for young ones."""
     tally, reward = decision.tally, decision.reward
-    if tally.xx is None or tally.xy is None:
+    if tally.matured_xx is None or tally.xy is None:
         return None
     rows = np.flatnonzero([not arm.retired for arm in experiment.arms])
-    xx = tally.xx[member, rows] * decision.own.evidence.time_effect[member, rows, None, None]
+    xx = (
+        tally.matured_xx[member, rows] * decision.own.evidence.time_effect[member, rows, None, None]
+    )
     event_rate = (reward.counts.events[member].sum() + 1) / (reward.shown[member].sum() + 1)
     fitted = fit(
         xx, tally.xy[member, rows], event_rate, experiment.options.features, decision.rules

@@ -220,5 +220,6 @@ def test_impressions_whose_clicks_have_not_come_hardly_weigh_on_their_context():
     send_history(shard, [*old, *(click(f"o{n}", NOW) for n in range(49))])
     young = [impression(f"n{n}", NOW + 60, context={"page": "new"}) for n in range(200)]
     send_history(shard, young)
-    total, in_old, in_new = shard.tally.xx[0, 0, 0, :3]
+    assert shard.tally.xx[0, 0, 0, :3].tolist() == [400, 200, 200]
+    total, in_old, in_new = shard.tally.matured_xx[0, 0, 0, :3]
     assert total == pytest.approx(400) and in_new / in_old == pytest.approx(1 / 50)

@@ -70,3 +70,4 @@ class Tally:
     # With features, x is 1 followed by the encoded context, and has D entries. y is the reward.
     xx: Floats | None = None  # [B, K, 1 + R, D (D + 1) / 2] the upper triangle of XᵀX, by rows
     xy: Floats | None = None  # [B, K, 1 + R, D]
+    matured_xx: Floats | None = None  # `xx` under `maturity_weights`, for the fit

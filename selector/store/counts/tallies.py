@@ -46,7 +46,7 @@ class Tables:
         outcomes = {names[n]: self._outcome(n, compared) for n in sorted(wanted)}
         impressions, (starts, ends) = shown.by_period(COUNT), self._times
         lost, lost_share = self._losses(impressions, outcomes)
-        xx, xy = self._moments() if options.features else (None, None)
+        xx, matured_xx, xy = self._moments() if options.features else (None, None, None)
         return Tally(
             starts_s=starts,
             ends_s=ends,
@@ -63,6 +63,7 @@ class Tables:
             lost_share=lost_share,
             xx=xx,
             xy=xy,
+            matured_xx=matured_xx,
         )
 
     def _outcome(self, number: int, compared: Floats) -> OutcomeCounts:
@@ -113,36 +114,40 @@ class Tables:
             sums += _grouped(cells.of_arms[places], size, values, bits)
         return sums.reshape(len(self.experiments), self.arms, -1).astype(np.float64)
 
-    def _moments(self) -> tuple[Floats, Floats]:
-        options, found = self.experiments[0].options, []
+    def _moments(self) -> tuple[Floats, Floats, Floats]:
+        """XᵀX, the same as it has matured, and Xᵀy."""
+        options, shown = self.experiments[0].options, table.label(Kind.IMPRESSIONS)
         reward = table.label(Kind.OUTCOME, options.outcome_names.index(options.reward))
-        sizes, kept = moment_count(features.width(options.features)), self._remembered()
-        labels, factors = (table.label(Kind.IMPRESSIONS), reward), (self._matured(kept), kept)
-        for label, size, kept in zip(labels, sizes, factors, strict=True):
-            places, shape = _labelled(self.dense, label), (len(self.experiments), self.arms, size)
-            rows = self.dense.take(places)
-            cells = self._arm_of(rows) * size + table.groups(rows)
-            sums = _grouped(cells, math.prod(shape), kept[places], rows["sums"])
-            found.append(
-                np.ascontiguousarray(sums.reshape(*shape, rows["sums"].shape[1]).mT, np.float64)
-            )
-        return found[0], found[1] / VALUE_SCALE
+        squares, products = moment_count(features.width(options.features))
+        kept = self._remembered()
+        return (
+            self._weighed(shown, squares, kept),
+            self._weighed(shown, squares, self._matured(kept)),
+            self._weighed(reward, products, kept) / VALUE_SCALE,
+        )
+
+    def _weighed(self, label: Ints, size: int, factors: Floats | Ints) -> Floats:
+        places, shape = _labelled(self.dense, label), (len(self.experiments), self.arms, size)
+        rows = self.dense.take(places)
+        cells = self._arm_of(rows) * size + table.groups(rows)
+        sums = _grouped(cells, math.prod(shape), factors[places], rows["sums"])
+        return np.ascontiguousarray(sums.reshape(*shape, rows["sums"].shape[1]).mT, np.float64)
 
     @cached_property
     def _buckets(self) -> Spans:
         return Spans.covering(self.dense).buckets(COARSE_BUCKETS, self.experiments[0].cuts)
 
-    def _remembered(self) -> Floats:
+    def _remembered(self) -> Floats | Ints:
         """Each dense row's weight under exponential forgetting, by age from the newest bucket."""
         half_life_s = self.experiments[0].options.half_life_s
         if not half_life_s or not len(self.dense):
-            return np.ones(len(self.dense))
+            return np.ones(len(self.dense), np.int64)
         buckets = self._buckets
         middles = (buckets.starts + buckets.ends) / 2
         newest = middles[np.searchsorted(buckets.members, buckets.members, side="right") - 1]
         return np.asarray(np.exp2((middles - newest) / half_life_s)[buckets.of_rows])
 
-    def _matured(self, kept: Floats) -> Floats:
+    def _matured(self, kept: Floats | Ints) -> Floats | Ints:
         """The same, times `maturity_weights`. A row of group 0 begins with the plain total."""
         if not len(self.dense):
             return kept

@@ -66,7 +66,8 @@ class Counter:
         shown, clicks, totals = self._periods[:, None]
         counts, xy = self._xx[..., 0].astype(np.float64), self._xy[None] / _VALUE_SCALE
         events = np.add.reduceat(clicks[0].sum(axis=-1), self._firsts)
-        xx = np.einsum("tk,tkrm->krm", maturity_weights(counts[..., 0], events), self._xx)[None]
+        xx = self._xx.sum(axis=0, dtype=np.float64)[None]
+        matured = np.einsum("tk,tkrm->krm", maturity_weights(counts[..., 0], events), self._xx)
         zero, none, sums = 0 * shown[:, 0], np.zeros(1), xy[..., 0]
         outcomes = {
             CLICK: OutcomeCounts(clicks, clicks, clicks[:, :, None], zero, zero, zero, 0 * sums),
@@ -77,6 +78,8 @@ class Counter:
         starts = np.arange(shown.shape[1])[None]
         tally = Tally(
             starts, starts + 1, shown, shown[:, :, None], zero, zero, 0 * shown, 0 * shown,
-            counts.sum(axis=0)[None], outcomes, none, none, none,
+            xx[..., 0], outcomes, none, none, none,
         )  # fmt: skip
-        return tally if xy.shape[-1] == 1 else replace(tally, xx=xx, xy=xy)
+        if xy.shape[-1] == 1:
+            return tally
+        return replace(tally, xx=xx, xy=xy, matured_xx=matured[None])
